@@ -1,0 +1,1 @@
+"""Post-train vision-language models with reinforcement learning on rule-based rewards."""

@@ -1,0 +1,1 @@
+"""The typed configuration and its YAML form."""

@@ -1,0 +1,175 @@
+"""From a file, a recipe's name or a mapping, plus overrides, to the validated stages of a run."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from mmrl.config.schema import Config
+from mmrl.config.validation import validate
+from mmrl.config.yaml_files import parse_yaml, read_yaml
+from mmrl.errors import UserError, suggestion
+from mmrl.files import FORMAT_VERSION
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: tuple[Config, ...]
+
+    @property
+    def output(self) -> Path:
+        return Path(self.stages[0].output)
+
+    @property
+    def total_steps(self) -> int:
+        return sum(stage.train.steps for stage in self.stages)
+
+    def steps_of(self, stage: int) -> range:
+        """A stage's step numbers, which run on from the stage before."""
+        before = sum(earlier.train.steps for earlier in self.stages[:stage])
+        return range(before + 1, before + self.stages[stage].train.steps + 1)
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting, in a form that `load_plan` reads back to the same plan."""
+        stages = [stage.model_dump(mode="json") for stage in self.stages]
+        resolved = {"format_version": FORMAT_VERSION, **stages[0]}
+        if len(stages) > 1:
+            resolved["stages"] = [_difference(stages[0], stage) for stage in stages]
+        return resolved
+
+
+def recipe_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(str(resources.files("mmrl.recipes"))).glob("*.yaml"))}
+
+
+def load_plan(source: ConfigSource, overrides: Iterable[str] = ()) -> Plan:
+    where: object = "config"
+    if isinstance(source, Mapping):
+        values = json.loads(json.dumps(dict(source), default=os.fspath))
+    else:
+        where = path = _find_config(source)
+        values = read_yaml(path)
+        if not isinstance(values, dict):
+            raise UserError(f"{path}: should hold keys and values, such as 'model: {{name: ...}}'")
+        values = json.loads(json.dumps(values, default=str))  # an override must not reach an alias's twin
+        values.setdefault("output", f"runs/{path.stem}")
+        _anchor_paths(values, path.parent)
+    overridden = [_apply_override(values, override) for override in overrides]
+    _anchor_paths(values, Path())
+
+    if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise UserError(f"{where}: has format version {version}; this mmrl reads {FORMAT_VERSION}. Upgrade mmrl.")
+    changes = values.pop("stages", None) or [{}]
+    if not isinstance(changes, list) or not all(isinstance(change, dict) for change in changes):
+        raise UserError(f"{where}: stages should be a list of overrides, such as '- train: {{method: sft}}'")
+    for key in overridden:
+        if all(_sets(change, key) for change in changes):
+            raise UserError(f"{key} would have no effect, as every stage sets it. Use stages.0.{key} and so on.")
+    labels = [f"{where}, stages.{index}" if change else where for index, change in enumerate(changes)]
+    stages = [validate(Config, _merged(values, change), label) for change, label in zip(changes, labels, strict=True)]
+    for stage, label in zip(stages, labels, strict=True):
+        _check_same_run(stages[0], stage, label)
+    return Plan(tuple(stages))
+
+
+def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested settings as dotted keys."""
+    if not values or not isinstance(values, dict | list):
+        return {prefix.rstrip("."): values}
+    items = values.items() if isinstance(values, dict) else enumerate(values)
+    return {key: leaf for name, value in items for key, leaf in flatten(value, f"{prefix}{name}.").items()}
+
+
+def _find_config(source: str | os.PathLike[str]) -> Path:
+    if Path(source).is_file():
+        return Path(source)
+    recipes = recipe_files()
+    if str(source) not in recipes:
+        raise UserError(f"{source}: is neither a file nor a shipped recipe. {suggestion(str(source), recipes)}")
+    return recipes[str(source)]
+
+
+def _apply_override(values: dict[str, Any], override: str) -> str:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise UserError(f"override '{override}' should read key=value, such as train.steps=100")
+    *parents, last = key.split(".")
+    node: Any = values
+    for part in parents:
+        slot = _slot(node, part, key)
+        child = node[slot] if isinstance(node, list) else node.get(slot)
+        if not isinstance(child, dict | list):
+            child = node[slot] = {"path": child} if isinstance(child, str) else {}
+        node = child
+    is_text = last in ("system", "template")  # free text such as "{question}: answer" is not YAML
+    node[_slot(node, last, key)] = text if is_text and text != "null" else parse_yaml(text, f"override {key}")
+    return key
+
+
+def _slot(node: Any, part: str, key: str) -> Any:
+    if not isinstance(node, list):
+        return part
+    if not part.isdecimal() or int(part) >= len(node):
+        raise UserError(f"override {key}: '{part}' should be a position in a list of {len(node)}, counted from 0")
+    return int(part)
+
+
+def _sets(change: dict[str, Any], key: str) -> bool:
+    """Whether a stage replaces the value of a dotted key."""
+    node: Any = change
+    for part in key.split("."):
+        if not isinstance(node, dict):
+            return True
+        if part not in node:
+            return False
+        node = node[part]
+    return not isinstance(node, dict)
+
+
+def _anchor_paths(values: Any, folder: Path, key: str = "") -> None:
+    """Make the paths that exist below `folder` absolute. Other names are hub ids, or are reported by their reader."""
+    if isinstance(values, list):
+        for item in values:
+            _anchor_paths(item, folder, key)
+    elif isinstance(values, dict) and key not in ("task_options", "columns"):
+        for name, value in values.items():
+            is_path = name in ("train", "eval", "path", "images") or (key, name) == ("model", "name")
+            if isinstance(value, str) and is_path:
+                values[name] = _anchored(value, folder)
+            elif isinstance(value, str) and name == "task" and ":" in value:
+                file, _, class_name = value.rpartition(":")
+                values[name] = f"{_anchored(file, folder)}:{class_name}"
+            else:
+                _anchor_paths(value, folder, name)
+
+
+def _anchored(name: str, folder: Path) -> str:
+    path = folder / Path(name.replace("\\", "/")).expanduser()
+    return os.path.abspath(path) if name and os.path.exists(path) else name  # noqa: PTH100, PTH110
+
+
+def _merged(base: Any, change: Any) -> Any:
+    if not isinstance(base, dict) or not isinstance(change, dict):
+        return change
+    return {**base, **{key: _merged(base.get(key), value) for key, value in change.items()}}
+
+
+def _difference(base: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _difference(base[key], value) if isinstance(value, dict) else value
+        for key, value in other.items()
+        if value != base[key]
+    }
+
+
+def _check_same_run(first: Config, stage: Config, where: object) -> None:
+    fixed = {"output": True, "seed": True, "trackers": True, "model": True}
+    ours, theirs = (flatten(config.model_dump(include=fixed)) for config in (first, stage))
+    for key in sorted((ours.keys() | theirs.keys()) - {"model.train_vision"}):
+        if ours.get(key) != theirs.get(key):
+            raise UserError(f"{where}: {key} must be the same in every stage")

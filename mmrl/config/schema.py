@@ -1,0 +1,174 @@
+"""Every setting, with its type and default. docs/configuration.md describes them."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from mmrl.media.view import Coords
+
+Positive = Annotated[int, Field(gt=0)]
+Count = Annotated[int, Field(ge=0)]
+Amount = Annotated[float, Field(ge=0)]
+Style = Literal["direct", "think"]
+Method = Literal["grpo", "sft"]
+Aggregation = Literal["sequence", "token", "constant"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class LoraSettings(Section):
+    rank: Positive = 16
+    alpha: Positive | None = None
+    targets: Annotated[list[str], Field(min_length=1)] | None = None
+
+
+class ModelSettings(Section):
+    name: str
+    lora: LoraSettings | None = None
+    train_vision: bool = False
+    coords: Coords | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    activation_checkpointing: bool = False
+    share_prompt: bool = True
+    trust_remote_code: bool = False
+
+
+class MediaSettings(Section):
+    max_pixels: Annotated[int, Field(ge=64 * 64)] = 1_003_520
+    max_frames: Positive = 8
+    cache_mb: Count = 1024
+
+
+class Source(Section):
+    """Where samples come from: a path, or the task's generator."""
+
+    path: str | None = None
+    generate: Positive | None = None
+    seed: Count | None = None
+    limit: Positive | None = None
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.path is None) == (self.generate is None):
+            raise ValueError("give exactly one of 'path' and 'generate'")
+        return self
+
+
+SourceOrPath = Annotated[Source, BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)]
+
+
+class TaskSettings(Section):
+    """What decides a sample's prompt and its reward."""
+
+    task: str
+    task_options: dict[str, Any] = {}
+    style: Style = "direct"
+    system: str | None = None
+    template: str = "{question}\n{instruction}"
+    rewards: dict[str, float] = {}
+
+    @field_validator("template")
+    @classmethod
+    def _asks_the_question(cls, template: str) -> str:
+        if template.count("{question}") != 1:
+            raise ValueError("must contain {question} once")
+        return template
+
+
+class DatasetSettings(TaskSettings):
+    name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$")] | None = None
+    train: SourceOrPath
+    eval: SourceOrPath | None = None
+    weight: Amount = 1
+
+
+class RolloutSettings(Section):
+    engine: Literal["local"] = "local"
+    group_size: Positive = 8
+    min_new_tokens: Count = 0
+    max_new_tokens: Annotated[int, Field(gt=0, le=32768)] = 256
+    max_prompt_tokens: Positive | None = None
+    temperature: Annotated[float, Field(ge=0.01)] = 1.0
+    batch_size: Positive = 64
+    max_turns: Literal[1] = 1
+    tools: list[str] = []
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min_new_tokens > self.max_new_tokens:
+            raise ValueError("min_new_tokens is above max_new_tokens")
+        if self.tools:
+            raise ValueError("tools must be empty: this version has none")
+        return self
+
+
+class TrainSettings(Section):
+    method: Method = "grpo"
+    steps: Positive = 100
+    prompts_per_step: Positive = 4
+    updates_per_batch: Positive = 1
+    lr: Amount | None = None
+    warmup_steps: Count = 0
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    weight_decay: Amount = 0
+    max_grad_norm: Annotated[float, Field(gt=0)] = 1
+    micro_batch_tokens: Positive = 2048
+    save_every: Positive = 50
+    keep_checkpoints: Positive = 2
+    eval_every: Positive | None = None
+    # The objective. None leaves the choice to the method's preset.
+    kl: Amount | None = None
+    advantage: Literal["standardised", "centred"] | None = None
+    clip_low: Annotated[float, Field(ge=0, le=1)] | None = None
+    clip_high: Amount | None = None
+    aggregation: Aggregation | None = None
+
+    @property
+    def imitates(self) -> bool:
+        return self.method == "sft"
+
+    @model_validator(mode="after")
+    def _applies_to_method(self) -> Self:
+        for key in ("advantage", "clip_low", "clip_high"):
+            if self.imitates and getattr(self, key) is not None:
+                raise ValueError(f"{key} has no meaning for method {self.method}; set it in the stages that sample")
+        return self
+
+
+class Config(Section):
+    """One stage's settings. A config without `stages` has one stage."""
+
+    output: str
+    seed: Count = 0
+    model: ModelSettings
+    media: MediaSettings = MediaSettings()
+    data: Annotated[list[DatasetSettings], Field(min_length=1)]
+    rollout: RolloutSettings = RolloutSettings()
+    train: TrainSettings = TrainSettings()
+    trackers: list[str] = []
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not any(dataset.weight for dataset in self.data):
+            raise ValueError("data: at least one weight must be above 0")
+        if not self.train.imitates and self.rollout.group_size < 2:
+            raise ValueError("rollout.group_size must be at least 2, as responses are compared within a group")
+        names = self.dataset_names
+        if len(set(names)) < len(names):
+            raise ValueError(f"data: names must differ, but they are {', '.join(names)}")
+        return self
+
+    @property
+    def dataset_names(self) -> list[str]:
+        """Each dataset's `name`, or else its task's, numbered from the second use."""
+        tasks = [dataset.task.rpartition(":")[2] for dataset in self.data]
+        numbered = [task if task not in tasks[:i] else f"{task}-{tasks[:i].count(task) + 1}" for i, task in enumerate(tasks)]
+        return [dataset.name or default for dataset, default in zip(self.data, numbered, strict=True)]
+
+    @property
+    def learning_rate(self) -> float:
+        default = 2e-5 if self.model.lora else 1e-6
+        return default if self.train.lr is None else self.train.lr

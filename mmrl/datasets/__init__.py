@@ -1,0 +1,1 @@
+"""Samples, the readers that produce them and their validation."""

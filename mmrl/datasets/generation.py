@@ -1,0 +1,30 @@
+"""Writing a task's generated samples to a folder."""
+
+import random
+from pathlib import Path
+from typing import Any
+
+from mmrl.console import progress_bar
+from mmrl.datasets.records import jsonable
+from mmrl.files import json_line, write_text
+from mmrl.scoring.task import Task
+
+
+def generate_dataset(task: Task[Any], count: int, folder: Path, seed: int | str) -> Path:
+    """Write `folder/data.jsonl` and its images. Sample i depends on the seed and on i alone."""
+    records = []
+    with progress_bar("Drawing samples", count) as bar:
+        for index in range(count):
+            example = task.generate(random.Random(f"{seed} {index}"))
+            names = [f"images/{index:06d}{f'-{n}' if n else ''}.png" for n in range(len(example.images))]
+            record = {"id": f"{index:06d}", "question": example.question, "answer": example.answer}
+            for name, image in zip(names, example.images, strict=True):
+                (folder / "images").mkdir(parents=True, exist_ok=True)
+                image.save(folder / name, compress_level=1)
+            if names:
+                record["image"] = names[0] if len(names) == 1 else names
+                record["width"], record["height"] = example.images[example.fields.get("image_index", -1)].size
+            records.append(json_line(jsonable(record | example.fields)))
+            bar.advance()
+    write_text(folder / "data.jsonl", records)
+    return folder / "data.jsonl"

@@ -1,0 +1,34 @@
+"""One question about some images, with its answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mmrl.media.geometry import Size
+from mmrl.media.probe import ImageFile
+
+# Unicode's object replacement character: where a question has one per image, the images stand there.
+IMAGE_MARK = "\ufffc"
+
+
+@dataclass(slots=True)
+class Sample:
+    id: str | int
+    question: str
+    answer: Any = None
+    images: tuple[ImageFile, ...] = ()
+    options: tuple[str, ...] = ()
+    size: Size | None = None  # of the image that coordinates refer to, upright
+    image_index: int | None = None  # which image that is, when there are several
+    extra: Mapping[str, Any] = field(default_factory=dict)  # the record's other fields
+    file: str = ""
+    row: int | str = ""
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}, row {self.row}" if isinstance(self.row, int) else f"{self.file}, {self.row}"
+
+    @property
+    def image(self) -> ImageFile:
+        """The image that coordinates refer to."""
+        return self.images[-1 if self.image_index is None else self.image_index]

@@ -1,0 +1,41 @@
+"""The errors mmrl raises on purpose."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+SHOWN_PROBLEMS = 10
+
+
+class UserError(Exception):
+    """A mistake in a config, a file or a command. The command line prints it without a traceback."""
+
+
+class ScorerError(Exception):
+    """A task's own code failed. It stops the run, because a zero reward would pass for a weak model."""
+
+
+class RunError(Exception):
+    """A run cannot go on, through no mistake in its input."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known spelling, or else all of them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names) or 'nothing'}."
+
+
+def raise_problems(problems: Sequence[str]) -> None:
+    """Report several mistakes at once, so that they can be fixed in one go."""
+    if not problems:
+        return
+    lines = list(problems[:SHOWN_PROBLEMS])
+    if len(problems) > SHOWN_PROBLEMS:
+        lines.append(f"... and {len(problems) - SHOWN_PROBLEMS} more")
+    raise UserError("\n".join(lines))
+
+
+def brief(value: object, limit: int = 60) -> str:
+    """A value as a message can quote it."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -1,0 +1,1 @@
+"""Answering held-out samples and summarising the scores."""

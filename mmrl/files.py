@@ -1,0 +1,132 @@
+"""Reading users' files, and writing mmrl's so that a crash leaves the old or the new one whole."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from mmrl.errors import UserError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+def cache_folder() -> Path:
+    """Where mmrl keeps what it can make again."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmrl"
+    folder = Path(os.environ.get("MMRL_CACHE") or default).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    try:
+        file = path.open(encoding="utf-8-sig", newline="")
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read ({error.strerror})") from None
+    with file:
+        try:
+            yield file
+        except UnicodeDecodeError:
+            raise UserError(f"{path}: is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from None
+
+
+def parse_json(text: str, where: object) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise UserError(f"{where}: the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise UserError(f"{where}: is not valid JSON ({error})") from None
+
+
+def read_json(path: Path) -> Any:
+    with open_text(path) as file:
+        return parse_json(file.read(), path)
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """Read a JSON file that mmrl wrote, without its version key."""
+    content = read_json(path)
+    version = content.pop("format_version", None) if isinstance(content, dict) else None
+    if version != FORMAT_VERSION:
+        raise UserError(f"{path}: has format version {version}; this mmrl reads {FORMAT_VERSION}. Upgrade mmrl.")
+    return dict(content)
+
+
+def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+
+
+def json_line(row: Mapping[str, Any]) -> str:
+    return json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def write_text(path: Path, text: str | Iterable[str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            file.writelines([text] if isinstance(text, str) else text)
+        _flush(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def append_text(path: Path, text: str) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_whole_lines(path: Path) -> list[dict[str, Any]]:
+    """The rows of a JSON Lines file that mmrl appends to, without a last line that a crash cut short."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [parse_json(line.decode(), f"{path}, line {number}") for number, line in enumerate(lines, 1)]
+
+
+@contextmanager
+def writing_folder(path: Path) -> Iterator[Path]:
+    """Give a scratch folder that takes the place of `path` once the block has filled it."""
+    partial = path.with_name(path.name + PARTIAL)
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for file in partial.rglob("*"):
+            _flush(file)
+        _flush(partial)
+        remove_folder(path)
+        partial.rename(path)
+        _flush(path.parent)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def remove_folder(path: Path) -> None:
+    """Rename first, so that a half-deleted folder never carries the name of a whole one."""
+    if path.exists():
+        doomed = path.with_name(path.name + ".old" + PARTIAL)
+        shutil.rmtree(doomed, ignore_errors=True)
+        path.rename(doomed)
+        shutil.rmtree(doomed)
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder}: already exists. Name a new or empty folder.")
+
+
+def _flush(path: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder, nor flush a file opened for reading
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Images and geometry. Everything here speaks pixels of the upright original."""

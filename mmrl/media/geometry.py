@@ -1,0 +1,54 @@
+"""Sizes, points and boxes."""
+
+from typing import NamedTuple
+
+
+class Size(NamedTuple):
+    width: int
+    height: int
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+
+
+class Box(NamedTuple):
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+
+    @classmethod
+    def from_xywh(cls, x: float, y: float, width: float, height: float) -> "Box":
+        return cls(x, y, x + width, y + height)
+
+    @property
+    def width(self) -> float:
+        return self.x2 - self.x1
+
+    @property
+    def height(self) -> float:
+        return self.y2 - self.y1
+
+    @property
+    def area(self) -> float:
+        """Zero for an inverted box."""
+        return max(self.width, 0) * max(self.height, 0)
+
+    @property
+    def centre(self) -> Point:
+        return Point((self.x1 + self.x2) / 2, (self.y1 + self.y2) / 2)
+
+    def contains(self, point: Point) -> bool:
+        return self.x1 <= point.x <= self.x2 and self.y1 <= point.y <= self.y2
+
+    def intersection(self, other: "Box") -> "Box":
+        return Box(max(self.x1, other.x1), max(self.y1, other.y1), min(self.x2, other.x2), min(self.y2, other.y2))
+
+    def clipped(self, size: Size) -> "Box":
+        return self.intersection(Box(0, 0, *size))
+
+    def iou(self, other: "Box") -> float:
+        overlap = self.intersection(other).area
+        return overlap / (self.area + other.area - overlap) if overlap else 0.0

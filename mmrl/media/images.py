@@ -1,0 +1,56 @@
+"""Opening an image as a viewer would show it."""
+
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from mmrl.errors import UserError
+
+MAX_IMAGE_PIXELS = 80_000_000
+# Pillow's other formats include EPS, which it opens by running Ghostscript.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"})
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # the stricter limit above applies
+
+
+def load_image(path: str | Path) -> Image.Image:
+    """The image upright, in 8-bit RGB, with transparent parts on white."""
+    too_large = f"image {path} has more than the limit of {MAX_IMAGE_PIXELS:,} pixels"
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise UserError(too_large)
+            return _to_rgb(ImageOps.exif_transpose(image))
+    except FileNotFoundError:
+        raise UserError(f"image {path} does not exist") from None
+    except Image.DecompressionBombError:
+        raise UserError(too_large) from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UserError(f"image {path} is damaged or not an image ({error})") from None
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Every image below a folder, in a stable order, without hidden files and folders."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if path.suffix.lower() in SUFFIXES)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion clips these at 255, which turns most of a 16-bit image white.
+        values = np.asarray(image)
+        white = 1.0 if image.mode == "F" else 65535
+        grey = np.rint(np.clip(np.nan_to_num(values / white), 0, 1) * 255).astype(np.uint8)
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        return Image.fromarray(grey).convert("RGB")
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return image.convert("RGB")

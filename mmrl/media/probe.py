@@ -1,0 +1,78 @@
+"""Checking that images decode, once per version of each file."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from mmrl.console import progress_bar
+from mmrl.errors import UserError
+from mmrl.files import cache_folder
+from mmrl.media.geometry import Size
+from mmrl.media.images import load_image
+
+BATCH = 500
+
+
+class ImageFile(NamedTuple):
+    """An image on disk. `size` (upright) and `digest` (of the bytes) are known once it has been probed."""
+
+    path: str
+    size: Size | None = None
+    digest: str = ""
+
+
+def probe_images(paths: Iterable[str]) -> dict[str, ImageFile | str]:
+    """For each path, the probed file or else what is wrong with it."""
+    results: dict[str, ImageFile | str] = {}
+    unseen: list[tuple[str, str]] = []
+    sizes: dict[tuple[int, int], Size] = {}  # shared, as a million images have few sizes
+    with closing(sqlite3.connect(cache_folder() / "images-1.sqlite", timeout=600)) as known:
+        known.execute("CREATE TABLE IF NOT EXISTS images (path PRIMARY KEY, stamp, width, height, digest)")
+        distinct = list(dict.fromkeys(paths))
+        for start in range(0, len(distinct), BATCH):
+            batch = distinct[start : start + BATCH]
+            query = f"SELECT * FROM images WHERE path IN ({','.join('?' * len(batch))})"
+            rows = {row[0]: row for row in known.execute(query, [os.fsencode(path) for path in batch])}
+            for path in batch:
+                stamp, row = _stamp(path), rows.get(os.fsencode(path))
+                if row and row[1] == stamp:
+                    results[path] = ImageFile(path, sizes.get(row[2:4]) or sizes.setdefault(row[2:4], Size(*row[2:4])), row[4])
+                else:
+                    unseen.append((path, stamp))
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool, progress_bar("Checking images", len(unseen)) as bar:
+            for start in range(0, len(unseen), BATCH):
+                stamps = dict(unseen[start : start + BATCH])
+                probed = dict(zip(stamps, pool.map(_probe, stamps), strict=True))
+                results.update(probed)
+                good = [file for file in probed.values() if isinstance(file, ImageFile)]
+                with known:
+                    known.executemany(
+                        "REPLACE INTO images VALUES (?, ?, ?, ?, ?)",
+                        [(os.fsencode(path), stamps[path], *(size or ()), digest) for path, size, digest in good],
+                    )
+                bar.advance(len(stamps))
+    return results
+
+
+def _stamp(path: str) -> str:
+    """Changes whenever the file does."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files costs seconds)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _probe(path: str) -> ImageFile | str:
+    try:
+        size = Size(*load_image(path).size)
+    except UserError as error:
+        return str(error)
+    with Path(path).open("rb") as file:
+        return ImageFile(path, size, hashlib.file_digest(file, "sha256").hexdigest()[:24])

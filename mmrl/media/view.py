@@ -1,0 +1,80 @@
+"""The one boundary between a model's coordinates and pixels of the original image."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mmrl.media.geometry import Box, Point, Size
+
+Coords = Literal["pixels", "thousandths", "unit"]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a model family writes a location."""
+
+    coords: Coords = "thousandths"
+    box: str = "[{}, {}, {}, {}]"
+    point: str = "[{}, {}]"
+    tokens: tuple[str, ...] = ()  # control tokens that occur in `box` and `point`
+
+
+@dataclass(frozen=True)
+class View:
+    """An image as one model sees it.
+
+    `size` is the upright original's, and `shown` is what the model gets after resizing. Either is None where
+    it is not needed: without an image, or for pixels that already are the original's.
+    """
+
+    dialect: Dialect
+    size: Size | None = None
+    shown: Size | None = None
+
+    def original_point(self, x: float, y: float) -> Point:
+        if self.size is None:
+            return Point(x, y)
+        width, height = self._extent(self.size)
+        return Point(x * self.size.width / width, y * self.size.height / height)
+
+    def original_box(self, x1: float, y1: float, x2: float, y2: float) -> Box:
+        return Box(*self.original_point(x1, y1), *self.original_point(x2, y2))
+
+    def model_point(self, point: Point) -> list[float]:
+        x, y = point
+        if self.size is not None:
+            width, height = self._extent(self.size)
+            x, y = x * width / self.size.width, y * height / self.size.height
+        return [round(x, 3), round(y, 3)] if self.dialect.coords == "unit" else [round(x), round(y)]
+
+    def model_box(self, box: Box) -> list[float]:
+        return self.model_point(Point(box.x1, box.y1)) + self.model_point(Point(box.x2, box.y2))
+
+    def write_point(self, point: Point) -> str:
+        return self.dialect.point.format(*self.model_point(point))
+
+    def write_box(self, box: Box) -> str:
+        return self.dialect.box.format(*self.model_box(box))
+
+    @property
+    def point_format(self) -> str:
+        """How a prompt asks for a point."""
+        return self._without_tokens(self.dialect.point.format("x", "y"))
+
+    @property
+    def box_format(self) -> str:
+        """How a prompt asks for a box."""
+        return self._without_tokens(self.dialect.box.format("x1", "y1", "x2", "y2"))
+
+    @property
+    def units(self) -> str:
+        """How a prompt names the coordinates' range."""
+        return {"pixels": "in pixels", "thousandths": "from 0 to 1000", "unit": "from 0 to 1"}[self.dialect.coords]
+
+    def _extent(self, size: Size) -> Size:
+        """The model's coordinates of the bottom right corner."""
+        return {"pixels": self.shown or size, "thousandths": Size(1000, 1000), "unit": Size(1, 1)}[self.dialect.coords]
+
+    def _without_tokens(self, text: str) -> str:
+        for token in self.dialect.tokens:
+            text = text.replace(token, "")
+        return text

@@ -1,0 +1,71 @@
+"""Text to token ids and back, through a model's chat template."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from mmrl.datasets.sample import IMAGE_MARK
+from mmrl.errors import UserError
+
+MEDIA_TOKEN = re.compile(r"image|img|video|vision|audio|<row_\d", re.IGNORECASE)
+SENTINEL = "mmrlreply"
+
+
+def conversation(system: str | None, text: str, image_count: int) -> list[dict[str, Any]]:
+    """One user turn. Its images come first, unless the text marks a place for each."""
+    pieces = text.split(IMAGE_MARK)
+    if len(pieces) != image_count + 1:
+        pieces = [""] * image_count + [text]
+    content: list[dict[str, Any]] = []
+    for index, piece in enumerate(pieces):
+        if index:
+            content.append({"type": "image"})
+        if piece:
+            content.append({"type": "text", "text": piece})
+    opening = [{"role": "system", "content": [{"type": "text", "text": system}]}] if system else []
+    return [*opening, {"role": "user", "content": content}]
+
+
+class Chat:
+    def __init__(self, processor: Any, eos_ids: Sequence[int]) -> None:
+        self._processor = processor
+        self.tokenizer = processor.tokenizer
+        if not processor.chat_template:
+            raise UserError(f"{self.tokenizer.name_or_path}: has no chat template. Use an instruction-tuned model.")
+        special = {id_: token.content for id_, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+        self.media_ids = sorted(id_ for id_, token in special.items() if MEDIA_TOKEN.search(token))
+
+        # A rendered reply shows what the template puts before the model's text, and which token ends its turn.
+        question = conversation(None, "?", 0)
+        reply = {"role": "assistant", "content": [{"type": "text", "text": SENTINEL}]}
+        opening = processor.apply_chat_template(question, add_generation_prompt=True)
+        before, _, after = processor.apply_chat_template([*question, reply]).partition(SENTINEL)
+        self._reply_prefix = " " if before == opening + " " else ""
+        closing = [id_ for id_ in self.tokenizer.encode(after, add_special_tokens=False) if id_ in special]
+        stops = [*closing[:1], *eos_ids, self.tokenizer.eos_token_id]
+        self.stop_ids: list[int] = [id_ for id_ in dict.fromkeys(stops) if id_ is not None]
+
+    def prompt_ids(self, messages: list[dict[str, Any]]) -> list[int]:
+        """With one placeholder for each image. Control tokens in the messages' text stay text."""
+        ids = self.tokenizer.apply_chat_template(
+            messages,
+            chat_template=self._processor.chat_template,
+            add_generation_prompt=True,
+            return_dict=False,
+            sanitize_control_tokens=True,
+        )
+        return list(ids)
+
+    def reply_ids(self, text: str, control_tokens: Sequence[str] = ()) -> list[int]:
+        """A whole turn as the model would write it. Of control tokens, only the given ones are read as such."""
+        text = self._reply_prefix + text
+        pieces = re.split(f"({'|'.join(map(re.escape, control_tokens))})", text) if control_tokens else [text]
+        ids: list[int] = []
+        for piece in pieces:
+            ids += self.tokenizer.encode(piece, add_special_tokens=False, split_special_tokens=piece not in control_tokens)
+        return [*ids, self.stop_ids[0]]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Control tokens are kept, as some families write boxes with them."""
+        ids = ids[:-1] if ids and ids[-1] in self.stop_ids else ids
+        return str(self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))

@@ -1,0 +1,42 @@
+"""InternVL in transformers' own format (the "-hf" models): square tiles and a thumbnail."""
+
+from typing import Any
+
+from PIL import Image
+from torch import Tensor
+
+from mmrl.media.geometry import Size
+from mmrl.media.view import Dialect
+from mmrl.models.family import Family, SharedFamily
+
+MAX_TILES = 12
+
+
+class InternVL(SharedFamily):
+    model_types = ("internvl",)
+    native_dialect = Dialect(
+        "thousandths", "<box>[[{}, {}, {}, {}]]</box>", "<point>[[{}, {}]]</point>", ("<box>", "</box>")
+    )
+
+    def limit_pixels(self, max_pixels: int) -> None:
+        """Use as many tiles as fit, beside the thumbnail, and at least one."""
+        super().limit_pixels(max_pixels)
+        images = self.processor.image_processor
+        images.crop_to_patches = True
+        images.max_patches = min(max(max_pixels // (images.size["width"] * images.size["height"]), 1), MAX_TILES)
+
+    def shown_size(self, size: Size) -> Size:
+        return Family.fitted_size(self, size)
+
+    def image_ids(self, size: Size) -> list[int]:
+        width, height = self.fitted_size(size)
+        tiles = self.processor.image_processor.get_number_of_image_patches(height, width, {})
+        placeholders = [self.config.image_token_id] * (tiles * self.processor.image_seq_length)
+        return [self.processor.start_image_token_id, *placeholders, self.processor.end_image_token_id]
+
+    def pixels(self, image: Image.Image) -> dict[str, Tensor]:
+        return {"pixel_values": super().pixels(image)["pixel_values"]}
+
+    def encode(self, model: Any, pixels: dict[str, Tensor]) -> Tensor:
+        features: Tensor = model.model.get_image_features(**pixels, return_dict=True).pooler_output
+        return features.flatten(0, 1)[:, None]

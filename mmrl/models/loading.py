@@ -1,0 +1,176 @@
+"""Opening a model by name: its family first, which is quick, and its weights when they are needed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers as hf
+from safetensors import SafetensorError
+
+from mmrl.config.schema import MediaSettings, ModelSettings
+from mmrl.console import say
+from mmrl.errors import UserError, suggestion
+from mmrl.files import read_json
+from mmrl.models.chat import Chat
+from mmrl.models.family import Family, SharedFamily
+from mmrl.models.internvl import InternVL
+from mmrl.models.manifest import model_location, read_manifest
+from mmrl.models.policy import Policy, language_module_names
+from mmrl.models.qwen import Qwen2VL, Qwen3VL, Qwen25VL
+from mmrl.models.smolvlm import SmolVLM
+from mmrl.models.tiny import TINY_MODELS, tiny_folder
+
+FAMILIES = {name: family for family in (SmolVLM, Qwen2VL, Qwen25VL, Qwen3VL, InternVL) for name in family.model_types}
+# Language models that attend causally to every earlier token, in every layer.
+SHAREABLE_TEXT_MODELS = ("llama", "qwen2", "qwen3", "qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text")
+
+hf.logging.disable_progress_bar()
+
+
+def load_family(settings: ModelSettings, media: MediaSettings) -> Family:
+    name = model_location(settings.name)
+    base = _folder_or_id(_adapter_base(name) or name)
+    trust = {"trust_remote_code": settings.trust_remote_code}
+    with _reporting(name):
+        config = hf.AutoConfig.from_pretrained(base, **trust)
+        own_processor = (Path(name) / "tokenizer_config.json").is_file()
+        processor = hf.AutoProcessor.from_pretrained(name if own_processor else base, **trust)
+    if not hasattr(processor, "image_processor"):
+        raise UserError(f"{name}: is not an image-text model")
+    eos = None
+    with suppress(OSError):  # the file is optional
+        eos = hf.GenerationConfig.from_pretrained(base).eos_token_id
+    chat = Chat(processor, eos if isinstance(eos, list) else [] if eos is None else [eos])
+
+    manifest = read_manifest(name)
+    coords = settings.coords or (manifest.coords if manifest else None)
+    family = FAMILIES.get(config.model_type, Family)(config, processor, chat, media.max_pixels, coords)
+    family.shared = settings.share_prompt and isinstance(family, SharedFamily) and _attends_fully(config)
+    if not family.shared:
+        reason = "model.share_prompt is off" if not settings.share_prompt else "mmrl cannot share its prompts"
+        say(f"{name} takes the plain path, as {reason}: each response reads its prompt and images anew.")
+    return family
+
+
+def load_policy(
+    settings: ModelSettings,
+    media: MediaSettings,
+    *,
+    family: Family | None = None,
+    device: torch.device | None = None,
+    for_training: bool = False,
+    checkpoint: Path | None = None,
+) -> Policy:
+    """`checkpoint` holds weights that training has reached from `settings.name`."""
+    family = family or load_family(settings, media)
+    device = device or choose_device(settings)
+    name = model_location(settings.name)
+    adapter_base = _adapter_base(name)
+    weights = str(checkpoint or name)
+    base = (adapter_base or name) if _adapter_base(weights) else weights
+
+    bfloat16 = settings.dtype == "bfloat16" or (
+        settings.dtype == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    )
+    # Small updates vanish in bfloat16, so weights that train stay in float32 and only the arithmetic is narrowed.
+    narrow_weights = bfloat16 and not (for_training and settings.lora is None)
+    with _reporting(base):
+        model = hf.AutoModelForImageTextToText.from_pretrained(
+            _folder_or_id(base),
+            dtype=torch.bfloat16 if narrow_weights else torch.float32,
+            use_safetensors=True,
+            trust_remote_code=settings.trust_remote_code,
+        ).to(device)
+    adapter = None
+    if base != weights:
+        adapter = _load_adapter(model, weights, settings, for_training)
+        if for_training and settings.lora is None:
+            model, adapter = adapter.merge_and_unload(), None
+    elif settings.lora and for_training:
+        adapter = peft.get_peft_model(model, _lora_config(model, settings))
+    if settings.activation_checkpointing:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    return Policy(model, family, adapter, adapter_base or name, bfloat16, media.cache_mb)
+
+
+def check_architecture(settings: ModelSettings, family: Family) -> None:
+    """Find the mistakes that `load_policy` would, on a model without weights."""
+    with _reporting(settings.name), torch.device("meta"):
+        model = hf.AutoModelForImageTextToText.from_config(family.config, trust_remote_code=settings.trust_remote_code)
+    if settings.lora:
+        _lora_config(model, settings)
+
+
+def choose_device(settings: ModelSettings) -> torch.device:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise UserError("model.device is cuda, but PyTorch sees no CUDA device")
+    return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def _attends_fully(config: Any) -> bool:
+    text = config.get_text_config()
+    layer_types = getattr(text, "layer_types", None) or ()
+    return text.model_type in SHAREABLE_TEXT_MODELS and all(kind == "full_attention" for kind in layer_types)
+
+
+def _adapter_base(name: str) -> str | None:
+    """The model under a LoRA adapter's folder; None for anything else."""
+    adapter_config = Path(name) / "adapter_config.json"
+    if not adapter_config.is_file():
+        return None
+    manifest = read_manifest(name)
+    return str((manifest and manifest.base) or read_json(adapter_config)["base_model_name_or_path"])
+
+
+def _folder_or_id(name: str) -> str:
+    if name in TINY_MODELS:
+        return str(tiny_folder(name))
+    if name.startswith("tiny-") and "/" not in name and not Path(name).exists():
+        raise UserError(f"unknown model '{name}'. {suggestion(name, TINY_MODELS)}")
+    return name
+
+
+@contextmanager
+def _reporting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(f"model {name} cannot be loaded, from a folder or from the hub: {error}") from None
+
+
+def _load_adapter(model: Any, folder: str, settings: ModelSettings, for_training: bool) -> Any:
+    if not (Path(folder) / "adapter_model.safetensors").is_file():
+        raise UserError(f"{folder}: has no adapter_model.safetensors. mmrl does not load pickled weights.")
+    wanted = _lora_config(model, settings) if for_training and settings.lora else None
+    with _reporting(folder):
+        adapter = peft.PeftModel.from_pretrained(model, folder, is_trainable=for_training)
+    stored = adapter.peft_config["default"]
+    adapted = set(adapter.base_model.targeted_module_names)
+    if wanted and (stored.r, stored.lora_alpha, adapted) != (wanted.r, wanted.lora_alpha, set(wanted.target_modules)):
+        raise UserError(
+            f"{folder}: its adapter (rank {stored.r}, alpha {stored.lora_alpha}, {len(adapted)} layers) is not the one "
+            "that model.lora and model.train_vision describe. Match them, or merge it first with mmrl export."
+        )
+    return adapter
+
+
+def _lora_config(model: Any, settings: ModelSettings) -> Any:
+    assert settings.lora is not None
+    language, head = language_module_names(model), model.get_output_embeddings()
+    layers = [
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear) and module is not head and (settings.train_vision or name in language)
+    ]
+    if targets := settings.lora.targets:
+        kinds = {name.rpartition(".")[2] for name in layers}
+        for target in set(targets) - kinds:
+            raise UserError(f"model.lora.targets: no trainable layer is named '{target}'. {suggestion(target, kinds)}")
+        layers = [name for name in layers if name.rpartition(".")[2] in targets]
+        if settings.train_vision and language.issuperset(layers):
+            raise UserError("model.train_vision is on, but model.lora.targets names no layer of the vision tower")
+    rank = settings.lora.rank
+    return peft.LoraConfig(r=rank, lora_alpha=settings.lora.alpha or 2 * rank, target_modules=layers)

@@ -1,0 +1,60 @@
+"""Per-token losses and their weights. Token tensors are [episodes, tokens]."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mmrl.config.schema import Aggregation
+
+MAX_LOG_RATIO = 20.0
+
+
+@dataclass(frozen=True)
+class Tokens:
+    logprobs: Tensor
+    old_logprobs: Tensor  # before the batch's first update
+    advantages: Tensor  # [episodes, 1]
+    mask: Tensor
+    reference_logprobs: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Counts over a whole optimiser update, on all ranks, so that no split of the batch changes the gradient."""
+
+    episodes: int
+    tokens: int
+    max_new_tokens: int
+
+
+TokenLoss = Callable[[Tokens], Tensor]
+
+
+def log_ratio(numerator: Tensor, denominator: Tensor, mask: Tensor) -> Tensor:
+    """Masked and bounded before anything exponentiates it."""
+    return torch.where(mask, numerator - denominator, 0).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+
+
+def clipped_surrogate(tokens: Tokens, clip_low: float, clip_high: float) -> Tensor:
+    ratio = log_ratio(tokens.logprobs, tokens.old_logprobs, tokens.mask).exp()
+    return -torch.minimum(ratio * tokens.advantages, ratio.clamp(1 - clip_low, 1 + clip_high) * tokens.advantages)
+
+
+def negative_log_likelihood(tokens: Tokens) -> Tensor:
+    return -tokens.logprobs * tokens.advantages
+
+
+def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor, mask: Tensor) -> Tensor:
+    """The k3 estimator: never negative, and unbiased for tokens that the policy drew."""
+    difference = log_ratio(reference_logprobs, logprobs, mask)
+    return difference.expm1() - difference
+
+
+def aggregate(losses: Tensor, mask: Tensor, aggregation: Aggregation, totals: Totals) -> Tensor:
+    """These episodes' share of the update's loss."""
+    sums = torch.where(mask, losses, 0).sum(1)
+    if aggregation == "sequence":
+        return (sums / mask.sum(1).clamp(min=1)).sum() / max(totals.episodes, 1)
+    return sums.sum() / max(totals.tokens if aggregation == "token" else totals.episodes * totals.max_new_tokens, 1)

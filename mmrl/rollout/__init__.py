@@ -1,0 +1,1 @@
+"""Episodes and the samplers that fill them."""

@@ -1,0 +1,52 @@
+"""The distribution that tokens are drawn from. The sampler and the learner both score through it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmrl.errors import RunError
+from mmrl.rollout.episode import Episode
+
+
+@dataclass(frozen=True)
+class Distribution:
+    temperature: float = 1.0
+    banned_ids: Sequence[int] = ()
+    stop_ids: Sequence[int] = ()
+    min_new_tokens: int = 0
+
+    def log_probs(self, logits: Tensor, offsets: Tensor) -> Tensor:
+        """[tokens, vocabulary], for tokens that stand at `offsets` within their turns."""
+        scaled = logits.float() / self.temperature
+        scaled[:, list(self.banned_ids)] = -torch.inf
+        if self.min_new_tokens:
+            stops = list(self.stop_ids)
+            scaled[:, stops] = scaled[:, stops].masked_fill(offsets[:, None] < self.min_new_tokens, -torch.inf)
+        return scaled.log_softmax(-1)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    distribution: Distribution
+    max_new_tokens: int
+    greedy: bool = False
+
+    def draws(self, episodes: Sequence[Episode], device: torch.device) -> Tensor:
+        """[episodes, max_new_tokens] uniform numbers for each episode's next turn."""
+        generators = [np.random.default_rng([*episode.seed, len(episode.turns)]) for episode in episodes]
+        return torch.from_numpy(np.stack([rng.random(self.max_new_tokens) for rng in generators])).to(device)
+
+    def pick(self, logits: Tensor, offset: int, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's token and its log-probability, given one uniform number for each row."""
+        log_probs = self.distribution.log_probs(logits, torch.full_like(draws, offset))
+        if self.greedy:
+            tokens = log_probs.argmax(-1, keepdim=True)
+        else:
+            cumulative = log_probs.exp().cumsum(-1, dtype=torch.float64)
+            tokens = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:], right=True)
+        if log_probs[:, 0].isnan().any():
+            raise RunError("the model's output is not finite. If it was being trained, lower train.lr.")
+        return tokens[:, 0], log_probs.gather(1, tokens)[:, 0]

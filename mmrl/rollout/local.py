@@ -1,0 +1,129 @@
+"""The local sampler: one vision pass and one prefill for each group, then all episodes decode together."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from mmrl.models.backbone import Attend, Backbone
+from mmrl.models.fast_linear import FastLinears
+from mmrl.models.policy import Policy
+from mmrl.models.prompt import Segment
+from mmrl.rollout.cache import GroupCache
+from mmrl.rollout.distribution import Sampling
+from mmrl.rollout.episode import Episode, Group, Turn
+from mmrl.rollout.plain import PlainSampler
+from mmrl.rollout.sampler import Sampler, Session
+
+PREFILL_TOKENS = 4096  # bounds the activations of a batch of long prompts
+
+
+def local_sampler(policy: Policy) -> Sampler:
+    return SharedSampler(policy, policy.backbone) if policy.backbone else PlainSampler(policy)
+
+
+class SharedSampler:
+    def __init__(self, policy: Policy, backbone: Backbone) -> None:
+        self.policy = policy
+        self.backbone = backbone
+        packable = policy.device.type == "cpu" and not policy.bfloat16
+        self._linears = FastLinears([backbone.decoder, backbone.head], packable)
+
+    def sync_weights(self) -> None:
+        self._linears.forget_trained()
+
+    def start(self, groups: Sequence[Group], sampling: Sampling) -> Session:
+        return SharedSession(self, groups, sampling)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with torch.no_grad(), self.policy.autocast(), self._linears.active():
+            yield
+
+
+class SharedSession:
+    def __init__(self, sampler: SharedSampler, groups: Sequence[Group], sampling: Sampling) -> None:
+        self._sampler = sampler
+        self._backbone = sampler.backbone
+        self._sampling = sampling
+        width = max(len(group.episodes) for group in groups)
+        self._rows = {episode: g * width + i for g, group in enumerate(groups) for i, episode in enumerate(group.episodes)}
+        self._cache = GroupCache([len(group.prompt.ids) for group in groups], width, sampler.policy.device)
+        self._turns_read = dict.fromkeys(self._rows, 0)
+
+        positions = [self._backbone.positions([group.prompt]) for group in groups]
+        self._axes = len(positions[0])
+        self._next_position = torch.stack([part.max() + 1 for part in positions]).repeat_interleave(width)
+        with sampler.running():
+            ends = [
+                self._read([[groups[g].prompt] for g in run], [positions[g] for g in run], self._cache.read_prompts(run))
+                for run in _runs([len(group.prompt.ids) for group in groups])
+            ]
+        self._last_hidden = torch.cat(ends).repeat_interleave(width, 0)
+
+    def sample_turn(self, episodes: Sequence[Episode]) -> None:
+        episodes = sorted(episodes, key=self._rows.__getitem__)
+        with self._sampler.running():
+            self._catch_up([episode for episode in episodes if episode.turns])
+            turns = self._decode(episodes)
+        for episode, turn in zip(episodes, turns, strict=True):
+            episode.turns.append(turn)
+            self._turns_read[episode] = len(episode.turns)
+
+    def _decode(self, episodes: Sequence[Episode]) -> list[Turn]:
+        sampling, stop_ids = self._sampling, set(self._sampling.distribution.stop_ids)
+        ids: list[list[int]] = [[] for _ in episodes]
+        logprobs: list[list[float]] = [[] for _ in episodes]
+        all_rows = torch.tensor([self._rows[episode] for episode in episodes])
+        draws = sampling.draws(episodes, self._last_hidden.device)
+        active, hidden = list(range(len(episodes))), self._last_hidden[all_rows]
+        for offset in range(sampling.max_new_tokens):
+            tokens, scores = sampling.pick(self._backbone.head(hidden), offset, draws[active, offset])
+            for index, token, score in zip(active, tokens.tolist(), scores.tolist(), strict=True):
+                ids[index].append(token)
+                logprobs[index].append(score)
+            active = [index for index in active if ids[index][-1] not in stop_ids]
+            if not active or offset == sampling.max_new_tokens - 1:
+                break
+            rows, last_ids = all_rows[active], torch.tensor([ids[index][-1:] for index in active])
+            positions = self._next_position[rows].view(1, -1, 1).expand(self._axes, -1, -1)
+            hidden = self._backbone.hidden_states(last_ids, positions, (), self._cache.decode(rows))[:, 0]
+            self._next_position[rows] += 1
+        return [Turn(own, logprobs=scores, truncated=own[-1] not in stop_ids) for own, scores in zip(ids, logprobs, strict=True)]
+
+    def _catch_up(self, episodes: Sequence[Episode]) -> None:
+        """Read what the cache lacks: the last sampled token, and the turns appended since."""
+        rows, unread, positions = [self._rows[episode] for episode in episodes], [], []
+        for row, episode in zip(rows, episodes, strict=True):
+            read = self._turns_read[episode]
+            last_token = [Segment(episode.turns[read - 1].ids[-1:])] if read else []
+            unread.append([*last_token, *episode.turns[read:]])
+            positions.append(self._backbone.positions(unread[-1], int(self._next_position[row])))
+            self._next_position[row] = positions[-1].max() + 1
+        lengths = [part.shape[1] for part in positions]
+        for run in _runs(lengths):
+            own_rows = [rows[i] for i in run]
+            attend = self._cache.extend(own_rows, [lengths[i] for i in run])
+            self._last_hidden[own_rows] = self._read([unread[i] for i in run], [positions[i] for i in run], attend)
+
+    def _read(self, sequences: Sequence[Sequence[Segment]], positions: list[Tensor], attend: Attend) -> Tensor:
+        """Run sequences packed in one row, and return the last hidden state of each."""
+        segments = [segment for sequence in sequences for segment in sequence]
+        ids = torch.tensor([[id_ for segment in segments for id_ in segment.ids]])
+        pictures = [picture for segment in segments for picture in segment.pictures]
+        hidden = self._backbone.hidden_states(ids, torch.cat(positions, 1)[:, None], pictures, attend)
+        return hidden[0, torch.tensor([part.shape[1] for part in positions]).cumsum(0) - 1]
+
+
+def _runs(lengths: Sequence[int]) -> list[list[int]]:
+    """Consecutive indices whose lengths fit one prefill."""
+    runs: list[list[int]] = []
+    room = 0
+    for index, length in enumerate(lengths):
+        if length > room:
+            runs.append([])
+            room = PREFILL_TOKENS
+        runs[-1].append(index)
+        room -= length
+    return runs

@@ -1,0 +1,71 @@
+"""Sampling through transformers' own `generate`, for models that cannot share a prompt."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mmrl.errors import RunError
+from mmrl.models.policy import Policy
+from mmrl.rollout.distribution import Sampling
+from mmrl.rollout.episode import Episode, Group, Turn
+from mmrl.rollout.sampler import Session
+
+
+def on_device(inputs: dict[str, Any], policy: Policy) -> dict[str, Any]:
+    return {
+        name: value.to(policy.device, policy.model.dtype if value.is_floating_point() else None)
+        if isinstance(value, Tensor)
+        else value
+        for name, value in inputs.items()
+    }
+
+
+class PlainSampler:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+
+    def sync_weights(self) -> None:
+        """The policy's own weights are used."""
+
+    def start(self, groups: Sequence[Group], sampling: Sampling) -> Session:
+        return PlainSession(self._policy, groups, sampling)
+
+
+class PlainSession:
+    def __init__(self, policy: Policy, groups: Sequence[Group], sampling: Sampling) -> None:
+        self._policy = policy
+        self._groups = groups
+        self._sampling = sampling
+
+    def sample_turn(self, episodes: Sequence[Episode]) -> None:
+        if any(episode.turns for episode in episodes):
+            raise RunError("a model on the plain path answers in one turn only")
+        for group in self._groups:
+            if members := [episode for episode in group.episodes if episode in episodes]:
+                self._generate(group, members)
+
+    def _generate(self, group: Group, episodes: list[Episode]) -> None:
+        policy, sampling = self._policy, self._sampling
+        draws = sampling.draws(episodes, policy.device)
+        picks: list[tuple[Tensor, Tensor]] = []
+
+        def force_our_pick(_: Tensor, logits: Tensor) -> Tensor:
+            picks.append(sampling.pick(logits, len(picks), draws[:, len(picks)]))
+            return torch.full_like(logits, -torch.inf).scatter_(1, picks[-1][0][:, None], 0)
+
+        # Only the processor knows how a batch's tiles and patches line up with its rows.
+        inputs = policy.family.process([group.prompt.messages] * len(episodes)) if episodes[1:] else group.prompt.inputs
+        with torch.no_grad(), policy.autocast():
+            policy.model.generate(
+                **on_device(inputs, policy),
+                max_new_tokens=sampling.max_new_tokens,
+                logits_processor=[force_our_pick],
+                use_cache=True,
+            )
+        policy.images_encoded += len(group.prompt.pictures) * len(episodes)
+        tokens, scores = (torch.stack(column, 1).tolist() for column in zip(*picks, strict=True))
+        for episode, ids, logprobs in zip(episodes, tokens, scores, strict=True):
+            end = next((i + 1 for i, id_ in enumerate(ids) if id_ in sampling.distribution.stop_ids), None)
+            episode.turns.append(Turn(ids[:end], logprobs=logprobs[:end], truncated=end is None))

@@ -1,0 +1,1 @@
+"""The task interface, and the parsing that tasks share. Nothing here imports torch."""

@@ -1,0 +1,65 @@
+"""Boxes and points, in a model's text and in a record's answer."""
+
+import math
+import re
+from collections import Counter
+from typing import Any
+
+from mmrl.datasets.tables import structured
+from mmrl.errors import brief
+from mmrl.media.geometry import Box, Point, Size
+from mmrl.media.view import View
+from mmrl.scoring.text import NUMBER
+
+# What may stand between two coordinates: punctuation, and a name such as `"y1":` or `y=`.
+_GAP = r"""[\s,;()\[\]"']{1,80}+(?:[xy](?:[12]|_?min|_?max)?["']?\s?[:=]\s?["']?)?"""
+_RUN = re.compile(rf"{NUMBER}(?:{_GAP}{NUMBER})++")
+_NUMBER = re.compile(NUMBER)
+_LABEL = re.compile(r'"label"\s*:\s*"[^"\n]{0,500}"|<ref>[^<]{0,500}</ref>|<\|object_ref_start\|>[^<]{0,500}')
+
+
+def coordinate_runs(text: str) -> list[tuple[float, ...]]:
+    """Each distinct run of two or more numbers, however it is bracketed: [1, 2, 3, 4] or (1,2),(3,4)."""
+    runs = _RUN.findall(_LABEL.sub("", text))
+    return list(dict.fromkeys(tuple(map(float, _NUMBER.findall(run))) for run in runs))
+
+
+def single_box(text: str, view: View) -> Box | None:
+    runs = [run for run in coordinate_runs(text) if len(run) >= 4]
+    return view.original_box(*runs[0]) if len(runs) == 1 and len(runs[0]) == 4 else None
+
+
+def read_numbers(value: Any, count: int, form: str) -> list[float]:
+    """A record's list of coordinates, also as a spreadsheet cell holds it."""
+    items = structured(value)
+    if isinstance(items, str):
+        items = re.split(r"\s*[,;]\s*|\s+", items.strip("()[] "))
+    try:
+        if isinstance(items, list | tuple) and len(items) == count and not any(isinstance(n, bool) for n in items):
+            numbers = [float(number) for number in items]
+            if all(map(math.isfinite, numbers)):
+                return numbers
+    except (TypeError, ValueError, OverflowError):
+        pass  # reported below
+    raise ValueError(f"expected {form} in pixels, not {brief(value)}")
+
+
+def read_point(value: Any) -> Point:
+    return Point(*read_numbers(value, 2, "a point [x, y]"))
+
+
+def read_box(value: Any) -> Box:
+    box = Box(*read_numbers(value, 4, "a box [x1, y1, x2, y2]"))
+    if box.width < 0 or box.height < 0:
+        raise ValueError(f"box {list(box)} ends before it starts. Boxes are [x1, y1, x2, y2], not x, y, width, height.")
+    return box
+
+
+def repaired_box(box: Box, size: Size | None, flaws: Counter[str]) -> Box:
+    """The part of a labelled box that lies in the image."""
+    clipped = box.clipped(size) if size else box
+    if not clipped.area:
+        raise ValueError(f"box {list(box)} is empty or outside the image")
+    if clipped.area < box.area * (1 - 1e-6):
+        flaws["box over the edge, clipped"] += 1
+    return clipped

@@ -1,0 +1,108 @@
+"""What a task must provide. docs/writing-a-task.md walks through it."""
+
+import random
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from mmrl.datasets.sample import Sample
+from mmrl.errors import UserError
+from mmrl.media.drawing import Canvas
+from mmrl.media.view import View
+
+Prediction = TypeVar("Prediction")
+Indices = NDArray[np.int64]
+# The metrics of any selection of the scored samples. Resampling selects some of them several times.
+Metrics = Callable[[Indices], dict[str, float]]
+
+
+@dataclass
+class Example:
+    """A generated sample. `fields` are further fields of its record, such as `options`."""
+
+    question: str
+    answer: Any
+    images: Sequence[Image.Image] = ()
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Task(ABC, Generic[Prediction]):
+    """A subclass needs `parse` and `reward`. Its dataclass fields are the config's `task_options`."""
+
+    main_metric: ClassVar[str] = "accuracy"
+    default_question: ClassVar[str] = ""  # asked where a record has none
+
+    @property
+    def spatial(self) -> bool:
+        """Whether answers hold coordinates."""
+        return False
+
+    def read_answer(self, sample: Sample) -> Any:
+        """The record's answer in the form that `reward` expects. Raise ValueError if it is unusable."""
+        return sample.answer
+
+    def repair(self, sample: Sample, flaws: Counter[str]) -> Any:
+        """The answer with harmless flaws mended, each counted in `flaws`."""
+        return sample.answer
+
+    def question(self, sample: Sample) -> str:
+        return sample.question or self.default_question
+
+    def instruction(self, sample: Sample, view: View) -> str:
+        """What the prompt says about the form of the answer."""
+        return ""
+
+    @abstractmethod
+    def parse(self, text: str, sample: Sample, view: View) -> Prediction | None:
+        """The one answer in `text`, in pixels of the original; None if there is none, or more than one."""
+
+    @abstractmethod
+    def reward(self, prediction: Prediction, sample: Sample) -> float | None:
+        """How good a parsed answer is. None means that it cannot be judged."""
+
+    def extra_terms(self) -> dict[str, float]:
+        """The names and default weights of the reward terms that `extra_rewards` gives."""
+        return {}
+
+    def extra_rewards(self, response: str, prediction: Prediction | None, sample: Sample) -> dict[str, float]:
+        """Further reward terms, which may look at the whole response."""
+        return {}
+
+    def reference(self, sample: Sample, view: View) -> str:
+        """The text of a right answer."""
+        return str(sample.answer)
+
+    def measure(self, prediction: Prediction | None, sample: Sample) -> dict[str, float]:
+        """One sample's part in each metric."""
+        return {self.main_metric: 0.0 if prediction is None else float(self.reward(prediction, sample) or 0)}
+
+    def metrics(self, predictions: Sequence[Prediction | None], samples: Sequence[Sample]) -> Metrics:
+        """By default, the mean of each measure over the samples that have it."""
+        measures = [self.measure(prediction, sample) for prediction, sample in zip(predictions, samples, strict=True)]
+        names = dict.fromkeys(name for measure in measures for name in measure)
+        columns = {name: np.array([measure.get(name, np.nan) for measure in measures], float) for name in names}
+
+        def means(indices: Indices) -> dict[str, float]:
+            selected = {name: column[indices] for name, column in columns.items()}
+            return {name: float(np.nanmean(values)) for name, values in selected.items() if not np.isnan(values).all()}
+
+        return means
+
+    def labels(self, sample: Sample) -> list[str]:
+        """What a sample adds to the label balance of `mmrl data check`."""
+        return [str(sample.answer)] if isinstance(sample.answer, str | int) else []
+
+    def draw(self, canvas: Canvas, answer: Any) -> None:
+        """Draw an answer or a prediction."""
+        canvas.caption(str(answer))
+
+    def generate(self, rng: random.Random) -> Example:
+        """Make up a sample, using no randomness but `rng`."""
+        raise UserError(f"task {type(self).__name__} has no generator")

@@ -1,0 +1,80 @@
+"""Finding the answer in a response. Every pattern here runs in time linear in the text."""
+
+import re
+
+MAX_RESPONSE_CHARACTERS = 100_000
+TAG = re.compile(r"</?(?:think|answer)>", re.IGNORECASE)
+BOXED = re.compile(r"\\boxed\s*\{")
+# Not part of a word ("bbox_2d"), and short enough to stay finite as a float.
+NUMBER = r"(?<![\w.])-?(?:\d{1,15}(?:\.\d{1,20})?|\.\d{1,20})(?!\d)"
+NUMBER_WORDS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen twenty"
+).split()
+TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+WRITTEN_NUMBER = re.compile(
+    r"(?<![\d.,])(?P<digits>(?:(?<!\w)-)?(?<![A-Za-z_])"
+    r"(?:\d{1,3}(?:,\d{3}){1,5}(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][+-]?\d{1,3}\b)?)"
+    rf"|\b(?P<tens>{'|'.join(TENS)})(?:[- ](?P<units>{'|'.join(NUMBER_WORDS[1:10])}))?\b"
+    rf"|\b(?P<word>{'|'.join(NUMBER_WORDS)})\b"
+    r"|\b(?P<scale>hundred|thousand|million|billion|dozen)\b",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def answer_text(response: str) -> str | None:
+    """The part of a response that holds its answer: the answer block, or else whatever follows the reasoning.
+
+    None for an over-long response, unfinished reasoning, or answer blocks that disagree.
+    """
+    if len(response) > MAX_RESPONSE_CHARACTERS:
+        return None
+    pieces, tags = TAG.split(response), [tag.lower() for tag in TAG.findall(response)]
+    if "</think>" in tags:
+        end = len(tags) - tags[::-1].index("</think>")
+        pieces, tags = pieces[end:], tags[end:]
+    blocks = {piece.strip() for tag, piece in zip(tags, pieces[1:], strict=True) if tag == "<answer>"}
+    if len(blocks) > 1 or (not blocks and "<think>" in tags):
+        return None
+    return blocks.pop() if blocks else "".join(pieces).strip()
+
+
+def follows_think_format(response: str) -> bool:
+    """One think block, then one answer block that is not empty, with only white space around them."""
+    if TAG.findall(response) != ["<think>", "</think>", "<answer>", "</answer>"]:
+        return False
+    before, _, between, answer, after = TAG.split(response)
+    return bool(answer.strip()) and not (before + between + after).strip()
+
+
+def unboxed(text: str) -> str | None:
+    r"""The content of \boxed{...} if the text has one, else the text. None if several disagree."""
+    contents, position = set(), 0
+    while match := BOXED.search(text, position):
+        depth, position = 1, match.end()
+        while depth and position < len(text):
+            depth += {"{": 1, "}": -1}.get(text[position], 0)
+            position += 1
+        if depth:
+            return None
+        contents.add(text[match.end() : position - 1].strip())
+    return None if len(contents) > 1 else contents.pop() if contents else text
+
+
+def single_number(text: str) -> float | None:
+    """The one value that a text states, in digits or words ("There are three cats"). "3 or 4" states none."""
+    values = {_value(match) for match in WRITTEN_NUMBER.finditer(unboxed(text) or "") if match[0].strip("-")}
+    if len(values) != 1:
+        return None
+    value = values.pop()
+    return value if abs(value) < float("inf") else None
+
+
+def _value(match: re.Match[str]) -> float:
+    if match["digits"]:
+        return float(match["digits"].replace(",", ""))
+    if match["scale"]:  # "two hundred" must not pass for 2
+        return float("inf")
+    if match["tens"]:
+        return 20 + 10 * TENS.index(match["tens"].lower()) + NUMBER_WORDS.index((match["units"] or "zero").lower())
+    return NUMBER_WORDS.index(match["word"].lower())

@@ -1,0 +1,67 @@
+"""Checkpoints: model folders with the state to train on from. Each is whole or absent."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from mmrl import files
+from mmrl.errors import RunError
+
+STATE_FILE = "state.json"
+OPTIMISER_FILE = "optimiser.safetensors"
+REFERENCE_FILE = "reference.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    step: int
+    stage: int
+    drawn: list[int]  # samples taken from each of the stage's datasets
+    score: float | None  # the mean of the eval sets' main metrics, if this step was evaluated
+
+    def copy_model(self, destination: Path) -> None:
+        with files.writing_folder(destination) as partial:
+            training_state = shutil.ignore_patterns(STATE_FILE, OPTIMISER_FILE, REFERENCE_FILE)
+            shutil.copytree(self.path, partial, ignore=training_state, dirs_exist_ok=True)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def all(self) -> list[Checkpoint]:
+        paths = [path for path in self.folder.glob("step-*") if path.name.removeprefix("step-").isdecimal()]
+        found = [Checkpoint(path, **files.read_versioned(path / STATE_FILE)) for path in paths]
+        return sorted(found, key=lambda checkpoint: checkpoint.step)
+
+    def latest(self) -> Checkpoint | None:
+        return max(self.all(), key=lambda checkpoint: checkpoint.step, default=None)
+
+    def best(self) -> Checkpoint | None:
+        """The best of the last stage that was evaluated, as stages may differ in their eval sets."""
+        scored = [checkpoint for checkpoint in self.all() if checkpoint.score is not None]
+        return max(scored, key=lambda checkpoint: (checkpoint.stage, checkpoint.score, checkpoint.step), default=None)
+
+    def save(self, step: int, stage: int, drawn: list[int], score: float | None, write: Callable[[Path], None]) -> None:
+        path = self.folder / f"step-{step:06d}"
+        state = {"step": step, "stage": stage, "drawn": drawn, "score": score}
+        try:
+            if path.exists():  # saved on a signal, before its evaluation was done
+                files.write_versioned(path / STATE_FILE, state)
+                return
+            with files.writing_folder(path) as partial:
+                write(partial)
+                files.write_versioned(partial / STATE_FILE, state)
+        except (OSError, SafetensorError) as error:
+            raise RunError(f"{path} could not be saved ({error}). Earlier checkpoints are whole.") from error
+
+    def prune(self, keep: int) -> None:
+        """Keep the newest and the best."""
+        best = self.best()
+        for checkpoint in self.all()[:-keep]:
+            if checkpoint != best:
+                files.remove_folder(checkpoint.path)

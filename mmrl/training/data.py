@@ -1,0 +1,77 @@
+"""A stage's datasets, loaded and checked before anything trains."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmrl.config.plan import Plan
+from mmrl.config.schema import Config, DatasetSettings, Source, TaskSettings
+from mmrl.console import say
+from mmrl.datasets.generation import generate_dataset
+from mmrl.datasets.loading import Dataset, load_dataset
+from mmrl.datasets.splits import shared_images
+from mmrl.models.manifest import Manifest, TrainedTask
+from mmrl.scoring.registry import absolute_task_name
+from mmrl.scoring.rubric import Rubric
+
+
+@dataclass(frozen=True)
+class TaskData:
+    name: str
+    rubric: Rubric
+    train: Dataset
+    eval: Dataset | None
+    eval_path: str | None
+
+    def fingerprint(self) -> str:
+        return " ".join(dataset.fingerprint() for dataset in (self.train, self.eval) if dataset)
+
+
+def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
+    """Each stage's datasets. Generated ones are written below `generated`, once."""
+    loaded: dict[str, TaskData] = {}
+    stages = []
+    for config in plan.stages:
+        entries = []
+        for name, settings in zip(config.dataset_names, config.data, strict=True):
+            key = name + settings.model_dump_json(exclude={"weight"})
+            if key not in loaded:
+                loaded[key] = _load(name, settings, config.seed, generated)
+            entries.append(loaded[key])
+        stages.append(entries)
+    return stages
+
+
+def manifest_for(config: Config, data: list[TaskData]) -> Manifest:
+    tasks = []
+    for entry in data:
+        settings = entry.rubric.settings.model_dump(include=set(TaskSettings.model_fields))
+        settings["task"] = absolute_task_name(settings["task"])
+        first = entry.train.samples[0].question
+        question = first if all(sample.question == first for sample in entry.train.samples) else None
+        tasks.append(TrainedTask(dataset=entry.name, settings=TaskSettings(**settings), question=question))
+    return Manifest(media=config.media, max_new_tokens=config.rollout.max_new_tokens, tasks=tasks)
+
+
+def _load(name: str, settings: DatasetSettings, seed: int, generated: Path) -> TaskData:
+    rubric = Rubric(settings)
+
+    def on_disk(source: Source, side: str) -> Source:
+        if source.generate is None:
+            return source
+        own_seed = f"{name} {side} {seed if source.seed is None else source.seed}"
+        recipe = repr((settings.task.rpartition(":")[2], settings.task_options, source.generate, own_seed))
+        path = generated / f"{name}-{side}-{hashlib.sha256(recipe.encode()).hexdigest()[:6]}" / "data.jsonl"
+        if not path.exists():
+            generate_dataset(rubric.task, source.generate, path.parent, own_seed)
+        return source.model_copy(update={"path": str(path), "generate": None})
+
+    train = load_dataset(on_disk(settings.train, "train"), rubric.task)
+    eval_source = on_disk(settings.eval, "eval") if settings.eval else None
+    held_out = load_dataset(eval_source, rubric.task) if eval_source else None
+    for side, dataset in (("train", train), ("eval", held_out)):
+        for flaw, count in dataset.flaws.items() if dataset else ():
+            say(f"{name} ({side}): {flaw}: {count}")
+    if held_out and (overlap := shared_images(train.samples, held_out.samples)):
+        say(f"Warning: {name}: {len(overlap)} eval samples show an image that is also in train, first {overlap[0].where}")
+    return TaskData(name, rubric, train, held_out, eval_source.path if eval_source else None)

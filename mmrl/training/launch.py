@@ -1,0 +1,101 @@
+"""Setting a run up, and winding it down."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
+from accelerate.utils import gather_object
+
+from mmrl.config.plan import Plan
+from mmrl.console import say
+from mmrl.errors import UserError, raise_problems, suggestion
+from mmrl.models.family import Family
+from mmrl.models.loading import choose_device, load_family, load_policy
+from mmrl.rollout.prompts import check_prompt_lengths, reference_ids
+from mmrl.training.data import TaskData, load_plan_data
+from mmrl.training.result import TrainingResult
+from mmrl.training.run_folder import RunFolder
+from mmrl.training.signals import stop_on_signal
+from mmrl.training.trainer import Trainer
+
+
+def run_training(plan: Plan) -> TrainingResult:
+    first, run = plan.stages[0], RunFolder(plan.output)
+    check_trackers(first.trackers)
+    on_cpu = choose_device(first.model).type == "cpu"
+    accelerator = Accelerator(cpu=on_cpu, log_with=first.trackers or None, project_dir=plan.output)
+    with ExitStack() as held:
+        _on_main(accelerator, lambda: (held.enter_context(run.locked()), run.check_config(plan)))
+        with accelerator.main_process_first():
+            data = load_plan_data(plan, run.generated)
+            family = load_family(first.model, first.media)
+        check_lengths(plan, data, family)
+        _on_main(accelerator, lambda: run.begin(plan, [{e.name: e.fingerprint() for e in stage} for stage in data]))
+
+        resumed = run.checkpoints.latest()
+        if resumed:
+            say(f"Resuming {run.path} after step {resumed.step} of {plan.total_steps}.")
+        torch.manual_seed(first.seed)  # LoRA's first weights; everything later has its own stream
+        model = first.model.model_copy(update={"train_vision": any(stage.model.train_vision for stage in plan.stages)})
+        policy = load_policy(
+            model,
+            first.media,
+            family=family,
+            device=accelerator.device,
+            for_training=True,
+            checkpoint=resumed.path if resumed else None,
+        )
+        accelerator.init_trackers("mmrl")
+        held.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
+        with stop_on_signal() as stop:
+            Trainer(plan, policy, run, accelerator, stop).train(data, resumed)
+            _on_main(accelerator, lambda: run.checkpoints.all()[-1].copy_model(run.final))
+    example = next(((entry.rubric.settings.task, entry.eval_path) for entry in data[-1] if entry.eval_path), None)
+    return TrainingResult(Path(plan.output), run.metrics(), first.model.name, example)
+
+
+def check_trackers(names: list[str]) -> None:
+    """accelerate passes over a tracker that is not installed."""
+    available = {str(tracker) for tracker in get_available_trackers()}
+    for name in names:
+        if name not in LOGGER_TYPE_TO_CLASS:
+            raise UserError(f"trackers: unknown tracker '{name}'. {suggestion(name, LOGGER_TYPE_TO_CLASS)}")
+        if name not in available:
+            raise UserError(f"trackers: {name} is not installed. Install it with: pip install {name}")
+
+
+def check_lengths(plan: Plan, data: list[list[TaskData]], family: Family) -> None:
+    for config, entries in zip(plan.stages, data, strict=True):
+        family.limit_pixels(config.media.max_pixels)
+        rollout = config.rollout
+        for entry in entries:
+            samples = entry.train.samples + (entry.eval.samples if entry.eval else [])
+            check_prompt_lengths(family, entry.rubric, samples, rollout.max_new_tokens, rollout.max_prompt_tokens)
+            if config.train.imitates:
+                _check_references(family, entry, rollout.max_new_tokens)
+
+
+def _check_references(family: Family, entry: TaskData, limit: int) -> None:
+    """A model taught answers that it has no room to finish would be scored on their stumps."""
+    problems = []
+    for sample in entry.train.samples:
+        might_exceed = len(entry.rubric.reference(sample, family.view(sample.size)).encode()) + 2 > limit
+        if might_exceed and (length := len(reference_ids(family, entry.rubric, sample))) > limit:
+            problems.append(f"{sample.where}: the answer has {length} tokens, over rollout.max_new_tokens ({limit})")
+    raise_problems(problems)
+
+
+def _on_main(accelerator: Accelerator, action: Callable[[], Any]) -> None:
+    """Run on the main process while the others wait, and let all of them fail if it finds a mistake."""
+    problem = None
+    if accelerator.is_main_process:
+        try:
+            action()
+        except UserError as error:
+            problem = str(error)
+    if problem := gather_object([problem])[0]:
+        raise UserError(problem)

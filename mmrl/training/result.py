@@ -1,0 +1,43 @@
+"""What training returns."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    output: Path
+    metrics: list[dict[str, Any]]  # the lines of metrics.jsonl
+    base_model: str
+    eval_example: tuple[str, str] | None  # a task and a file to evaluate it on
+
+    @property
+    def before(self) -> dict[str, float]:
+        """The eval metrics at step 0, as "<dataset>/<metric>"."""
+        return _evaluation(self.metrics[0]) if self.metrics[0]["step"] == 0 else {}
+
+    @property
+    def after(self) -> dict[str, float]:
+        return _evaluation(self.metrics[-1])
+
+    def summary(self) -> str:
+        lines = [f"Trained for {self.metrics[-1]['step']} steps. The model is in {self.output / 'final'}."]
+        for name, after in self.after.items():
+            before = f"before {self.before[name]:.3f}, " if name in self.before else ""
+            lines.append(f"  {name}: {before}after {after:.3f}")
+        command = ["predict", str(self.output), "IMAGES", "--out", "predictions.jsonl"]
+        if self.eval_example:
+            task, path = self.eval_example
+            command = ["eval", str(self.output), "--task", task, "--data", _shortest(path), "--baseline", self.base_model]
+        return "\n".join([*lines, f"Next: mmrl {shlex.join(command)}"])
+
+
+def _evaluation(row: dict[str, Any]) -> dict[str, float]:
+    return {key.removeprefix("eval/"): value for key, value in row.items() if key.startswith("eval/")}
+
+
+def _shortest(path: str) -> str:
+    return min(path, os.path.relpath(path), key=len)

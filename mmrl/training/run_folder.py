@@ -1,0 +1,124 @@
+"""A run's folder: who may write to it, whether a config belongs in it, and its logs."""
+
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from mmrl import files
+from mmrl.config.plan import Plan, flatten
+from mmrl.errors import UserError, brief
+from mmrl.training.checkpoints import Checkpoints
+
+OWN_NAMES = ("config.yaml", "metrics.jsonl", "rollouts", "checkpoints", "final")
+# Settings that do not change what is learned. Data is compared by content, so it may move.
+MAY_CHANGE = re.compile(
+    r"output|trackers.*|media\.cache_mb|model\.(activation_checkpointing|device)|rollout\.batch_size"
+    r"|train\.(steps|save_every|eval_every|keep_checkpoints|micro_batch_tokens)|data\.\d+\.(train|eval)\.(path|images)"
+)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.final = path / "final"
+        self.generated = path / "data"
+        self._record = path / "run.json"
+        self._metrics = path / "metrics.jsonl"
+        self._rollouts = path / "rollouts"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system frees the lock if the process dies."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / ".lock")
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UserError(f"{self.path}: is in use by another process. Wait for it, or set another output.") from None
+        except OSError as error:
+            raise UserError(f"output: {self.path} cannot be written to ({error.strerror})") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check_config(self, plan: Plan) -> None:
+        """Refuse a folder that holds something else than this run."""
+        if not self._record.exists():
+            for name in OWN_NAMES:
+                if (self.path / name).exists():
+                    raise UserError(f"{self.path}: holds {name} but is not an mmrl run. Set another output.")
+        elif self._has_trained():
+            stored = [flatten(stage) for stage in files.read_versioned(self._record)["stages"]]
+            if differences := list(self._differences(stored, plan)):
+                raise UserError(
+                    f"{self.path}: holds a run with a different config ({'; '.join(differences[:5])}). "
+                    "Set another output, or restore the setting to resume."
+                )
+
+    def begin(self, plan: Plan, fingerprints: list[dict[str, str]]) -> None:
+        """Record the config, and drop what was logged after the last checkpoint, as it will be done again."""
+        if self._record.exists() and self._has_trained():
+            for before, now in zip(files.read_versioned(self._record)["data"], fingerprints, strict=True):
+                for name in (name for name in now if before.get(name) != now[name]):
+                    raise UserError(f"{self.path}: dataset {name} has changed since this run began. Set another output.")
+        stages = [stage.model_dump(mode="json") for stage in plan.stages]
+        files.write_versioned(self._record, {"stages": stages, "data": fingerprints})
+        files.write_text(self.path / "config.yaml", yaml.safe_dump(plan.resolved(), sort_keys=False, allow_unicode=True))
+
+        latest = self.checkpoints.latest()
+        step = latest.step if latest else -1
+        self._write_metrics(row for row in self.metrics() if row["step"] <= step)
+        self._rollouts.mkdir(exist_ok=True)
+        for path in self._rollouts.glob("*-*.jsonl"):
+            if (number := path.stem.rpartition("-")[2]).isdecimal() and int(number) > step:
+                path.unlink()
+        for pattern in ("final*", "checkpoints/step-*"):
+            for path in self.path.glob(pattern + files.PARTIAL):
+                shutil.rmtree(path)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return files.read_whole_lines(self._metrics)
+
+    def log_step(self, row: Mapping[str, Any]) -> None:
+        files.append_text(self._metrics, files.json_line(_versioned(row)))
+
+    def log_evaluation(self, row: Mapping[str, Any]) -> None:
+        """Add to the line of the row's step, which is the last; step 0 has none yet."""
+        rows = self.metrics()
+        earlier = rows.pop() if rows and rows[-1]["step"] == row["step"] else {}
+        self._write_metrics([*rows, _versioned({**earlier, **row})])
+
+    def save_rollouts(self, kind: str, step: int, rows: Iterable[Mapping[str, Any]]) -> None:
+        files.write_text(self._rollouts / f"{kind}-{step:06d}.jsonl", (files.json_line(_versioned(row)) for row in rows))
+
+    def _write_metrics(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        files.write_text(self._metrics, map(files.json_line, rows))
+
+    def _has_trained(self) -> bool:
+        return self.checkpoints.latest() is not None or self.final.exists() or any(row["step"] for row in self.metrics())
+
+    def _differences(self, stored: list[dict[str, Any]], plan: Plan) -> Iterator[str]:
+        if len(stored) != len(plan.stages):
+            yield f"stages: {len(stored)} there, {len(plan.stages)} here"
+            return
+        latest = self.checkpoints.latest()
+        for index, (before, stage) in enumerate(zip(stored, plan.stages, strict=True)):
+            now, prefix = flatten(stage.model_dump(mode="json")), f"stages.{index}." if len(stored) > 1 else ""
+            stage_is_over = latest is not None and index < latest.stage
+            for key in dict.fromkeys([*before, *now]):
+                was, is_ = before.get(key), now.get(key)
+                shortened = key == "train.steps" and (stage_is_over or now[key] < before[key])
+                if was != is_ and (shortened or not MAY_CHANGE.fullmatch(key)):
+                    yield f"{prefix}{key}: {brief(was)} there, {brief(is_)} here"
+
+
+def _versioned(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {**row, "format_version": files.FORMAT_VERSION}

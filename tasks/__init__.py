@@ -1,0 +1,1 @@
+"""The built-in tasks: one module each, named as in a config."""

@@ -1,0 +1,69 @@
+"""Pictures of coloured shapes, which the tasks' generators ask about."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PIL import Image, ImageDraw
+
+from mmrl.media.geometry import Box, Size
+
+COLOURS = {
+    "red": (220, 40, 40),
+    "green": (40, 160, 60),
+    "blue": (40, 80, 220),
+    "yellow": (240, 200, 30),
+    "purple": (150, 60, 190),
+    "orange": (245, 130, 30),
+}
+KINDS = ("circle", "square", "triangle")
+SIZE = Size(512, 512)
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: str
+    colour: str
+    box: Box
+
+    @property
+    def name(self) -> str:
+        return f"{self.colour} {self.kind}"
+
+
+def scatter(rng: random.Random, count: int, sides: tuple[int, int], size: Size = SIZE, gap: int = 10) -> list[Box]:
+    """Squares that keep clear of each other and of the edge."""
+    boxes: list[Box] = []
+    while len(boxes) < count:
+        for _ in range(100):
+            side = rng.randint(*sides)
+            x, y = rng.randint(gap, size.width - side - gap), rng.randint(gap, size.height - side - gap)
+            padded = Box(x - gap, y - gap, x + side + gap, y + side + gap)
+            if not any(padded.intersection(box).area for box in boxes):
+                boxes.append(Box(x, y, x + side, y + side))
+                break
+        else:
+            boxes.clear()  # the first ones left no room
+    return boxes
+
+
+def distinct_shapes(rng: random.Random, count: int, sides: tuple[int, int]) -> list[Shape]:
+    """Shapes that their colour alone tells apart."""
+    colours = rng.sample(list(COLOURS), count)
+    return [Shape(rng.choice(KINDS), colour, box) for colour, box in zip(colours, scatter(rng, count, sides), strict=True)]
+
+
+def paint(rng: random.Random, shapes: Sequence[Shape], size: Size = SIZE) -> Image.Image:
+    image = Image.new("RGB", size, tuple(rng.randint(228, 255) for _ in range(3)))
+    draw = ImageDraw.Draw(image)
+    for shape in shapes:
+        x1, y1, x2, y2 = shape.box
+        x2, y2 = x2 - 1, y2 - 1  # Pillow includes the far edge
+        fill = COLOURS[shape.colour]
+        if shape.kind == "circle":
+            draw.ellipse((x1, y1, x2, y2), fill)
+        elif shape.kind == "square":
+            draw.rectangle((x1, y1, x2, y2), fill)
+        else:
+            draw.polygon([(x1, y2), (x2, y2), ((x1 + x2) / 2, y1)], fill)
+    return image
