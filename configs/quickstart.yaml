@@ -4,7 +4,7 @@ model: {name: HuggingFaceTB/SmolVLM2-256M-Video-Instruct, lora: {rank: 16}}
 media: {max_pixels: 262144}
 data:
   - task: counting
-    train: {generate: 100}
+    train: {generate: 80}
     eval: {generate: 100}
 rollout: {group_size: 8, max_new_tokens: 8}
-train: {method: grpo, steps: 75, prompts_per_step: 4, lr: 2.0e-4, schedule: linear, save_every: 25}
+train: {method: grpo, steps: 60, prompts_per_step: 4, lr: 2.0e-4, schedule: linear, save_every: 20}

@@ -50,7 +50,9 @@ def scatter(rng: random.Random, count: int, sides: tuple[int, int], size: Size =
 def distinct_shapes(rng: random.Random, count: int, sides: tuple[int, int]) -> list[Shape]:
     """Shapes that their colour alone tells apart."""
     colours = rng.sample(list(COLOURS), count)
-    return [Shape(rng.choice(KINDS), colour, box) for colour, box in zip(colours, scatter(rng, count, sides), strict=True)]
+    return [
+        Shape(rng.choice(KINDS), colour, box) for colour, box in zip(colours, scatter(rng, count, sides), strict=True)
+    ]
 
 
 def paint(rng: random.Random, shapes: Sequence[Shape], size: Size = SIZE) -> Image.Image:

@@ -43,17 +43,26 @@ class MediaSettings(Section):
 
 
 class Source(Section):
-    """Where samples come from: a path, or the task's generator."""
+    """Where samples come from: a path or hub id, the task's generator, or a held-out part of the training set."""
 
     path: str | None = None
     generate: Positive | None = None
+    holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     seed: Count | None = None
     limit: Positive | None = None
+    format: str | None = None
+    split: str | None = None
+    subset: str | None = None
+    images: str | None = None
+    columns: dict[str, str] = {}
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if (self.path is None) == (self.generate is None):
-            raise ValueError("give exactly one of 'path' and 'generate'")
+        if sum(origin is not None for origin in (self.path, self.generate, self.holdout)) != 1:
+            raise ValueError("give exactly one of 'path', 'generate' and 'holdout'")
+        for key in ("format", "split", "subset", "images", "columns"):
+            if getattr(self, key) and self.path is None:
+                raise ValueError(f"'{key}' goes with 'path'")
         return self
 
 
@@ -83,6 +92,12 @@ class DatasetSettings(TaskSettings):
     train: SourceOrPath
     eval: SourceOrPath | None = None
     weight: Amount = 1
+
+    @model_validator(mode="after")
+    def _holds_out_for_eval(self) -> Self:
+        if self.train.holdout:
+            raise ValueError("'holdout' belongs under eval, which then takes that share of train")
+        return self
 
 
 class RolloutSettings(Section):
@@ -165,7 +180,9 @@ class Config(Section):
     def dataset_names(self) -> list[str]:
         """Each dataset's `name`, or else its task's, numbered from the second use."""
         tasks = [dataset.task.rpartition(":")[2] for dataset in self.data]
-        numbered = [task if task not in tasks[:i] else f"{task}-{tasks[:i].count(task) + 1}" for i, task in enumerate(tasks)]
+        numbered = [
+            task if task not in tasks[:i] else f"{task}-{tasks[:i].count(task) + 1}" for i, task in enumerate(tasks)
+        ]
         return [dataset.name or default for dataset, default in zip(self.data, numbered, strict=True)]
 
     @property

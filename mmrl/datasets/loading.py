@@ -1,18 +1,17 @@
 """From a source to validated samples. Every row is used, counted under a documented flaw, or reported."""
 
-import hashlib
-import os
+import gc
 import random
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 from mmrl.config.schema import Source
-from mmrl.datasets.records import normalised, to_sample
+from mmrl.datasets.dataset import Dataset
+from mmrl.datasets.layouts.base import Purpose
+from mmrl.datasets.reading import read_dataset
 from mmrl.datasets.sample import Sample
-from mmrl.datasets.tables import read_rows
 from mmrl.errors import UserError, raise_problems
 from mmrl.media.images import SUFFIXES
 from mmrl.media.probe import ImageFile, probe_images
@@ -22,45 +21,16 @@ from mmrl.scoring.task import Task
 MediaUse = Literal["all", "sizes"]
 
 
-@dataclass
-class Dataset:
-    samples: list[Sample]
-    flaws: Counter[str] = field(default_factory=Counter)
-    problems: list[str] = field(default_factory=list)
-
-    def fingerprint(self) -> str:
-        """Changes with anything that training or scoring would see, but not when the files move."""
-        digest = hashlib.sha256()
-        for sample in self.samples:
-            images = [image.digest for image in sample.images]
-            digest.update(repr((sample.id, sample.question, sample.answer, sample.options, images)).encode())
-        return digest.hexdigest()[:24]
-
-    def keep_valid(self, check: Callable[[Sample], object]) -> None:
-        """Move each sample for which `check` raises ValueError to the problems."""
-        valid = []
-        for sample in self.samples:
-            try:
-                check(sample)
-                valid.append(sample)
-            except ValueError as error:
-                self.problems.append(f"{sample.where}: {error}")
-        self.samples = valid
-
-
-def load_dataset(source: Source, task: Task[Any], media: MediaUse = "all") -> Dataset:
-    dataset = inspect_dataset(source, task, media)
+def load_dataset(source: Source, task: Task[Any], media: MediaUse = "all", purpose: Purpose = None) -> Dataset:
+    dataset = inspect_dataset(source, task, media, purpose)
     raise_problems(dataset.problems)
+    if not dataset.samples:
+        raise UserError(f"{source.path}: gives no samples for this task ({', '.join(dataset.flaws)})")
     return dataset
 
 
-def inspect_dataset(source: Source, task: Task[Any], media: MediaUse = "all") -> Dataset:
+def inspect_dataset(source: Source, task: Task[Any], media: MediaUse = "all", purpose: Purpose = None) -> Dataset:
     """Like `load_dataset`, but leaves the problems with single rows for the caller to report."""
-    dataset = read_samples(source)
-    if source.limit and source.limit < len(dataset.samples):
-        chosen = random.Random(source.seed or 0).sample(range(len(dataset.samples)), source.limit)
-        dataset.samples = [dataset.samples[index] for index in sorted(chosen)]
-    attach_media(dataset, task, media)
 
     def read_answer(sample: Sample) -> None:
         if sample.answer is None:
@@ -70,31 +40,32 @@ def inspect_dataset(source: Source, task: Task[Any], media: MediaUse = "all") ->
         sample.answer = task.read_answer(sample)
         sample.answer = task.repair(sample, dataset.flaws)
 
-    dataset.keep_valid(read_answer)
+    with _collector_paused():
+        dataset = read_dataset(source, purpose)
+        dataset.revise(lambda sample: task.derive(sample, dataset.flaws))
+        if source.limit:
+            dataset.left_out.update(str(sample.id) for sample in dataset.samples)
+            dataset.samples = limited(dataset.samples, source)
+        attach_media(dataset, task, media)
+        dataset.revise(read_answer)
     return dataset
 
 
-def read_samples(source: Source) -> Dataset:
-    """The source's samples, with answers as they stand in the file and no image opened."""
-    path = Path(str(source.path))
-    folder = os.path.abspath(path.parent)  # noqa: PTH100
-    dataset, file = Dataset([]), str(path)
-    for number, row in read_rows(path):
-        try:
-            dataset.samples.append(to_sample(normalised(row), folder, file, number))
-        except ValueError as error:
-            dataset.problems.append(f"{file}, row {number}: {error}")
-    if not dataset.samples and not dataset.problems:
-        raise UserError(f"{path}: holds no records")
-    _check_ids(dataset)
-    return dataset
+def limited(samples: list[Sample], source: Source) -> list[Sample]:
+    """A seeded choice, as the first rows of a sorted file would be lopsided."""
+    if not source.limit or source.limit >= len(samples):
+        return samples
+    return [
+        samples[index] for index in sorted(random.Random(source.seed or 0).sample(range(len(samples)), source.limit))
+    ]
 
 
 def attach_media(dataset: Dataset, task: Task[Any], media: MediaUse) -> None:
     """Probe the images, and give each sample the size that its coordinates refer to."""
+    spatial = task.spatial
     wanted: Iterable[Sample] = dataset.samples
     if media == "sizes":
-        wanted = (sample for sample in dataset.samples if task.spatial and sample.size is None)
+        wanted = (sample for sample in dataset.samples if spatial and sample.size is None)
     probed = probe_images(image.path for sample in wanted for image in sample.images)
 
     def attach(sample: Sample) -> None:
@@ -106,44 +77,46 @@ def attach_media(dataset: Dataset, task: Task[Any], media: MediaUse) -> None:
             raise ValueError(next(file for file in files if isinstance(file, str)))
         sample.images = images
         if not images:
-            if task.spatial and media == "all":
+            if spatial and media == "all":
                 raise ValueError(_missing("image", sample))
             return
-        if task.spatial and sample.image_index is None and len({image.size for image in images}) > 1:
+        if spatial and sample.image_index is None and len({image.size for image in images}) > 1:
             raise ValueError("has images of several sizes; say in 'image_index' which one its coordinates refer to")
         if actual := sample.image.size:
-            if task.spatial and sample.size not in (None, actual):
+            if spatial and sample.size and sample.size != actual:
                 raise ValueError(
-                    f"states a size of {sample.size}, but {sample.image.path} has {actual} when upright. "
-                    "Labels must use pixels of the image as a viewer shows it."
+                    f"states a size of {sample.size.width}x{sample.size.height}, but {sample.image.path} is "
+                    f"{actual.width}x{actual.height}. Labels use pixels of the upright image, as a viewer shows it."
                 )
             sample.size = actual
 
-    dataset.keep_valid(attach)
+    dataset.revise(attach)
     if media == "all":
-        _check_media_column(dataset)
+        dataset.revise(_check_image_column)
 
 
-def _check_media_column(dataset: Dataset) -> None:
-    """A misnamed image column would train on the questions alone."""
-    if dataset.samples and not any(sample.images for sample in dataset.samples):
-        sample = dataset.samples[0]
-        for key, value in sample.extra.items():
-            if isinstance(value, str) and Path(value).suffix.lower() in SUFFIXES:
-                dataset.problems.append(f"{sample.where}: has no 'image', but '{key}' names one. Rename that column.")
-
-
-def _check_ids(dataset: Dataset) -> None:
-    seen: dict[str, Sample] = {}
-
-    def check(sample: Sample) -> None:
-        first = seen.setdefault(str(sample.id), sample)
-        if first is not sample:
-            raise ValueError(f"duplicate id '{sample.id}', first used in {first.where}")
-
-    dataset.keep_valid(check)
+def _check_image_column(sample: Sample) -> None:
+    """A misnamed image column would train on the question alone."""
+    for key, value in () if sample.images else sample.extra.items():
+        value = value[0] if isinstance(value, list) and value else value
+        if (isinstance(value, str) and Path(value).suffix.lower() in SUFFIXES) or (
+            isinstance(value, dict) and "bytes" in value
+        ):
+            raise ValueError(f"has no 'image', but '{key}' holds one. Rename that column, or map it: image={key}.")
 
 
 def _missing(name: str, sample: Sample) -> str:
     others = f" (its other fields: {', '.join(sample.extra)})" if sample.extra else ""
     return f"has no '{name}'{others}"
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk a million fresh samples again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -16,7 +16,9 @@ from mmrl.files import cache_folder
 from mmrl.media.geometry import Size
 from mmrl.media.probe import ImageFile
 
-FIELDS = frozenset({"id", "question", "answer", "image", "video", "options", "width", "height", "image_index"})
+FIELDS = frozenset(
+    {"id", "question", "answer", "image", "video", "options", "label_set", "width", "height", "image_index"}
+)
 NO_EXTRA: Mapping[str, Any] = MappingProxyType({})
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -34,12 +36,17 @@ def normalised(row: Mapping[str, Any]) -> dict[str, Any]:
     return dict(zip(field_names(tuple(row)), row.values(), strict=True))
 
 
-def to_sample(record: Mapping[str, Any], folder: str, file: str, row: int | str) -> Sample:
-    """Raises ValueError for a field of the wrong kind. Media paths are relative to `folder`."""
+def image_paths(value: Any, folder: str) -> list[str]:
+    value = structured(value)
+    return [
+        _image_path(item, folder) for item in (value if isinstance(value, list) else [] if value is None else [value])
+    ]
+
+
+def to_sample(record: Mapping[str, Any], position: int, folder: str, file: str, row: int | str) -> Sample:
+    """Raises ValueError for a field of the wrong kind. `position` stands in for a missing id."""
     if record.get("video"):
         raise ValueError("has a video, and this version reads images only")
-    if "images" in record and "image" not in record:
-        record = {"image" if key == "images" else key: value for key, value in record.items()}
     identifier, question = record.get("id"), record.get("question")
     if identifier is not None and (isinstance(identifier, bool) or not isinstance(identifier, str | int)):
         raise ValueError(f"'id' should be text or an integer, not {brief(identifier)}")
@@ -47,16 +54,17 @@ def to_sample(record: Mapping[str, Any], folder: str, file: str, row: int | str)
         raise ValueError(f"'question' should be text, not {brief(question)}")
     if question and not question.isascii() and LONE_SURROGATE.search(question):
         raise ValueError("'question' holds half of a Unicode character")
-    images = _images(record.get("image"), folder)
+    images = tuple(map(ImageFile, image_paths(record.get("image"), folder)))
     index = record.get("image_index")
     if index is not None and not 0 <= (index := whole_number(index, "'image_index'")) < len(images):
         raise ValueError(f"'image_index' is {index}, but its {len(images)} images are counted from 0")
     return Sample(
-        id=row if identifier is None else identifier,
+        id=position if identifier is None else identifier,
         question=(question or "").strip(),
         answer=record.get("answer"),
         images=images,
-        options=_options(record.get("options")),
+        options=_texts(record.get("options"), "options"),
+        label_set=_shared(_texts(record.get("label_set"), "label_set")),
         size=_size(record.get("width"), record.get("height")),
         image_index=index,
         extra={key: value for key, value in record.items() if key not in FIELDS and value is not None} or NO_EXTRA,
@@ -72,8 +80,9 @@ def to_record(sample: Sample, folder: Path) -> dict[str, Any]:
         record["image"] = paths[0] if len(paths) == 1 else paths
     if sample.image_index is not None:
         record["image_index"] = sample.image_index
-    if sample.options:
-        record["options"] = list(sample.options)
+    record |= {
+        name: list(texts) for name, texts in (("options", sample.options), ("label_set", sample.label_set)) if texts
+    }
     if sample.size:
         record["width"], record["height"] = sample.size
     return record | jsonable(sample.extra)
@@ -114,12 +123,6 @@ def store_image(content: bytes) -> str:
     return str(path)
 
 
-def _images(value: Any, folder: str) -> tuple[ImageFile, ...]:
-    value = structured(value)
-    items = value if isinstance(value, list) else [] if value is None else [value]
-    return tuple(ImageFile(_image_path(item, folder)) for item in items)
-
-
 def _image_path(value: Any, folder: str) -> str:
     if isinstance(value, dict):  # as the `datasets` library stores an image
         value = value.get("bytes") or value.get("path")
@@ -132,12 +135,17 @@ def _image_path(value: Any, folder: str) -> str:
     return os.path.normpath(os.path.join(folder, value.strip().replace("\\", "/")))  # noqa: PTH118
 
 
-def _options(value: Any) -> tuple[str, ...]:
+@functools.lru_cache(maxsize=64)
+def _shared(labels: tuple[str, ...]) -> tuple[str, ...]:
+    return labels
+
+
+def _texts(value: Any, name: str) -> tuple[str, ...]:
+    if value is None or isinstance(value, tuple):  # only mmrl's own readers give tuples
+        return value or ()
     value = structured(value)
-    if value is None:
-        return ()
     if not isinstance(value, list) or not all(isinstance(option, str | int | float) for option in value):
-        raise ValueError(f'\'options\' should be a list such as ["cat", "dog"], not {brief(value)}')
+        raise ValueError(f'\'{name}\' should be a list such as ["cat", "dog"], not {brief(value)}')
     return tuple(str(option).strip() for option in value)
 
 

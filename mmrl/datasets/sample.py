@@ -18,6 +18,7 @@ class Sample:
     answer: Any = None
     images: tuple[ImageFile, ...] = ()
     options: tuple[str, ...] = ()
+    label_set: tuple[str, ...] = ()  # the classes that the dataset knows
     size: Size | None = None  # of the image that coordinates refer to, upright
     image_index: int | None = None  # which image that is, when there are several
     extra: Mapping[str, Any] = field(default_factory=dict)  # the record's other fields

@@ -1,8 +1,11 @@
 """Keeping training and evaluation apart."""
 
+import random
+from collections import Counter
 from collections.abc import Sequence
 
 from mmrl.datasets.sample import Sample
+from mmrl.errors import UserError
 
 
 def shared_images(train: Sequence[Sample], held_out: Sequence[Sample]) -> list[Sample]:
@@ -13,3 +16,26 @@ def shared_images(train: Sequence[Sample], held_out: Sequence[Sample]) -> list[S
 
 def _content(sample: Sample) -> list[str]:
     return [image.digest or image.path for image in sample.images] or [sample.question]
+
+
+def hold_out(samples: Sequence[Sample], share: float, seed: int) -> tuple[list[Sample], list[Sample]]:
+    """Training and held-out samples. Those linked by any image, even under another name, stay together."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    linked = DisjointSet(key for sample in samples for key in _content(sample))
+    for sample in samples:
+        first, *others = _content(sample)
+        for key in others:
+            linked.merge(first, key)
+    roots = [linked[_content(sample)[0]] for sample in samples]
+    sizes = Counter(roots)
+    if len(sizes) < 2:
+        raise UserError(f"{samples[0].file}: nothing can be held out, as all samples share their images")
+    chosen, count = set(), 0
+    for root in random.Random(seed).sample(sorted(sizes), len(sizes) - 1):
+        if chosen and count >= round(share * len(samples)):
+            break
+        chosen.add(root)
+        count += sizes[root]
+    sides = [(sample, root in chosen) for sample, root in zip(samples, roots, strict=True)]
+    return [sample for sample, held in sides if not held], [sample for sample, held in sides if held]

@@ -28,7 +28,9 @@ def read_rows(path: Path) -> Iterator[Row]:
 def json_rows(content: Any, path: Path) -> Iterator[Row]:
     if isinstance(content, dict):
         # Exports often wrap their records in one key, such as "data" or "results".
-        lists = [value for value in content.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+        lists = [
+            value for value in content.values() if isinstance(value, list) and value and isinstance(value[0], dict)
+        ]
         content = lists[0] if len(lists) == 1 and "question" not in content else [content]
     if not isinstance(content, list):
         raise UserError(f"{path}: should hold a list of records, not {brief(content)}")

@@ -2,12 +2,15 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from mmrl.errors import UserError
+from mmrl.media.geometry import Size
 
 MAX_IMAGE_PIXELS = 80_000_000
 # Pillow's other formats include EPS, which it opens by running Ghostscript.
@@ -19,12 +22,25 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # th
 
 def load_image(path: str | Path) -> Image.Image:
     """The image upright, in 8-bit RGB, with transparent parts on white."""
+    with _opened(path) as image:
+        return _to_rgb(ImageOps.exif_transpose(image))
+
+
+def image_size(path: str | Path) -> Size:
+    """The upright size, from the file's header alone."""
+    with _opened(path) as image:
+        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return Size(image.height, image.width) if turned else Size(*image.size)
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Image.Image]:
     too_large = f"image {path} has more than the limit of {MAX_IMAGE_PIXELS:,} pixels"
     try:
         with Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise UserError(too_large)
-            return _to_rgb(ImageOps.exif_transpose(image))
+            yield image
     except FileNotFoundError:
         raise UserError(f"image {path} does not exist") from None
     except Image.DecompressionBombError:

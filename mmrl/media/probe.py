@@ -41,11 +41,16 @@ def probe_images(paths: Iterable[str]) -> dict[str, ImageFile | str]:
             for path in batch:
                 stamp, row = _stamp(path), rows.get(os.fsencode(path))
                 if row and row[1] == stamp:
-                    results[path] = ImageFile(path, sizes.get(row[2:4]) or sizes.setdefault(row[2:4], Size(*row[2:4])), row[4])
+                    results[path] = ImageFile(
+                        path, sizes.get(row[2:4]) or sizes.setdefault(row[2:4], Size(*row[2:4])), row[4]
+                    )
                 else:
                     unseen.append((path, stamp))
 
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool, progress_bar("Checking images", len(unseen)) as bar:
+        with (
+            ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool,
+            progress_bar("Checking images", len(unseen)) as bar,
+        ):
             for start in range(0, len(unseen), BATCH):
                 stamps = dict(unseen[start : start + BATCH])
                 probed = dict(zip(stamps, pool.map(_probe, stamps), strict=True))

@@ -62,7 +62,9 @@ class Chat:
         pieces = re.split(f"({'|'.join(map(re.escape, control_tokens))})", text) if control_tokens else [text]
         ids: list[int] = []
         for piece in pieces:
-            ids += self.tokenizer.encode(piece, add_special_tokens=False, split_special_tokens=piece not in control_tokens)
+            ids += self.tokenizer.encode(
+                piece, add_special_tokens=False, split_special_tokens=piece not in control_tokens
+            )
         return [*ids, self.stop_ids[0]]
 
     def decode(self, ids: Sequence[int]) -> str:

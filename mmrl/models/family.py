@@ -65,7 +65,12 @@ class Family:
     def prompt(self, messages: list[dict[str, Any]], images: Sequence[ImageFile]) -> Prompt:
         opened = iter([self.open(image) for image in images])
         messages = [
-            {**turn, "content": [{**part, "image": next(opened)} if part["type"] == "image" else part for part in turn["content"]]}
+            {
+                **turn,
+                "content": [
+                    {**part, "image": next(opened)} if part["type"] == "image" else part for part in turn["content"]
+                ],
+            }
             for turn in messages
         ]
         inputs = self.process([messages])

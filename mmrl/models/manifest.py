@@ -14,7 +14,10 @@ FILE_NAME = "mmrl.json"
 class TrainedTask(Section):
     dataset: str
     settings: TaskSettings
-    question: str | None = None  # where every training sample asked the same
+    # These are kept where every training sample had the same.
+    question: str | None = None
+    options: list[str] = []
+    labels: list[str] = []
 
 
 class Manifest(Section):

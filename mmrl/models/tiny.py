@@ -17,11 +17,13 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from mmrl.files import cache_folder, writing_folder
 
 # Whole words keep the built-in prompts short. Any other text is spelled in bytes.
-WORDS = """a an the is are of in on to from with and or as its it each every one all no none not this that what which
-how many where find answer number picture image bounding box point points pixels list json label first reason inside
+WORDS = """
+a an the is are of in on to from with and or as its it each every one all no none not this that what which how
+many where find answer number picture image bounding box point points pixels list json label first reason inside
 then give think user assistant system red green blue yellow purple orange circle square triangle circles squares
-triangles click type scroll action text bbox left right above below up down colour shape letter option tool call zoom
-frames seconds start end video when does before after detect objects empty if there is only name""".split()
+triangles click type scroll action text bbox left right above below up down colour shape letter option tool call
+zoom frames seconds start end video when does before after detect objects empty if there is only name
+""".split()
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n"
     "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
@@ -99,7 +101,9 @@ def _template(image: str, video: str = "") -> str:
 def _qwen(prefix: str, vision: dict[str, Any], **text: Any) -> tuple[Any, Any]:
     names = ("vision_start", "vision_end", "image_pad", "video_pad", "box_start", "box_end")
     tokenizer = _tokenizer([f"<|{name}|>" for name in names])
-    ids = {f"{name.removesuffix('_pad')}_token_id": tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in names[:4]}
+    ids = {
+        f"{name.removesuffix('_pad')}_token_id": tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in names[:4]
+    }
     config = getattr(hf, f"{prefix}Config")(
         text_config=_text_config(tokenizer, mrope_section=[6, 5, 5]) | text, vision_config=QWEN_VISION | vision, **ids
     )

@@ -21,7 +21,9 @@ class Objective:
     def loss(self, tokens: losses.Tokens, totals: losses.Totals) -> Tensor:
         per_token = self.token_loss(tokens)
         if tokens.reference_logprobs is not None:
-            per_token = per_token + self.kl * losses.kl_estimate(tokens.logprobs, tokens.reference_logprobs, tokens.mask)
+            per_token = per_token + self.kl * losses.kl_estimate(
+                tokens.logprobs, tokens.reference_logprobs, tokens.mask
+            )
         return losses.aggregate(per_token, tokens.mask, self.aggregation, totals)
 
 

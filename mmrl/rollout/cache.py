@@ -49,7 +49,9 @@ class GroupCache:
             for row, start, q, k, v in zip(rows, starts, *parts, strict=True):
                 group, end = row // self._width, start + k.shape[2]
                 own[:, row, :, start:end] = torch.cat([k, v])
-                seen = torch.cat([self._prompts[layer][:, group, :, : self._prompt_lengths[group]], own[:, row, :, :end]], 2)
+                seen = torch.cat(
+                    [self._prompts[layer][:, group, :, : self._prompt_lengths[group]], own[:, row, :, :end]], 2
+                )
                 outputs.append(causal(q, seen[:1], seen[1:], scale))
             return torch.cat(outputs, 2)
 

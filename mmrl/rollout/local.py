@@ -48,7 +48,9 @@ class SharedSession:
         self._backbone = sampler.backbone
         self._sampling = sampling
         width = max(len(group.episodes) for group in groups)
-        self._rows = {episode: g * width + i for g, group in enumerate(groups) for i, episode in enumerate(group.episodes)}
+        self._rows = {
+            episode: g * width + i for g, group in enumerate(groups) for i, episode in enumerate(group.episodes)
+        }
         self._cache = GroupCache([len(group.prompt.ids) for group in groups], width, sampler.policy.device)
         self._turns_read = dict.fromkeys(self._rows, 0)
 
@@ -57,7 +59,9 @@ class SharedSession:
         self._next_position = torch.stack([part.max() + 1 for part in positions]).repeat_interleave(width)
         with sampler.running():
             ends = [
-                self._read([[groups[g].prompt] for g in run], [positions[g] for g in run], self._cache.read_prompts(run))
+                self._read(
+                    [[groups[g].prompt] for g in run], [positions[g] for g in run], self._cache.read_prompts(run)
+                )
                 for run in _runs([len(group.prompt.ids) for group in groups])
             ]
         self._last_hidden = torch.cat(ends).repeat_interleave(width, 0)
@@ -90,7 +94,10 @@ class SharedSession:
             positions = self._next_position[rows].view(1, -1, 1).expand(self._axes, -1, -1)
             hidden = self._backbone.hidden_states(last_ids, positions, (), self._cache.decode(rows))[:, 0]
             self._next_position[rows] += 1
-        return [Turn(own, logprobs=scores, truncated=own[-1] not in stop_ids) for own, scores in zip(ids, logprobs, strict=True)]
+        return [
+            Turn(own, logprobs=scores, truncated=own[-1] not in stop_ids)
+            for own, scores in zip(ids, logprobs, strict=True)
+        ]
 
     def _catch_up(self, episodes: Sequence[Episode]) -> None:
         """Read what the cache lacks: the last sampled token, and the turns appended since."""

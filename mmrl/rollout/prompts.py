@@ -38,8 +38,14 @@ def check_prompt_lengths(
         if template_tokens + len(text.encode()) + TOKENS_AROUND_IMAGE * len(sample.images) + expansion <= limit:
             continue
         if len(text) > 100 * max(limit, 1):
-            problems.append(f"{sample.where}: the prompt has {len(text)} characters, too long for {limit} tokens ({reason})")
-        elif (length := len(family.chat.prompt_ids(conversation(system, text, len(sample.images)))) + expansion) > limit:
+            problems.append(
+                f"{sample.where}: the prompt has {len(text)} characters, too long for {limit} tokens ({reason})"
+            )
+        elif (
+            length := len(family.chat.prompt_ids(conversation(system, text, len(sample.images)))) + expansion
+        ) > limit:
             advice = "Shorten it or lower media.max_pixels" if expansion else "Shorten it"
-            problems.append(f"{sample.where}: the prompt is too long: {length} tokens, over {limit} ({reason}). {advice}.")
+            problems.append(
+                f"{sample.where}: the prompt is too long: {length} tokens, over {limit} ({reason}). {advice}."
+            )
     raise_problems(problems)

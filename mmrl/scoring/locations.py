@@ -1,6 +1,5 @@
 """Boxes and points, in a model's text and in a record's answer."""
 
-import math
 import re
 from collections import Counter
 from typing import Any
@@ -9,8 +8,10 @@ from mmrl.datasets.tables import structured
 from mmrl.errors import brief
 from mmrl.media.geometry import Box, Point, Size
 from mmrl.media.view import View
+from mmrl.scoring.task import Flaw
 from mmrl.scoring.text import NUMBER
 
+MAX_COORDINATE = 1e9
 # What may stand between two coordinates: punctuation, and a name such as `"y1":` or `y=`.
 _GAP = r"""[\s,;()\[\]"']{1,80}+(?:[xy](?:[12]|_?min|_?max)?["']?\s?[:=]\s?["']?)?"""
 _RUN = re.compile(rf"{NUMBER}(?:{_GAP}{NUMBER})++")
@@ -32,12 +33,13 @@ def single_box(text: str, view: View) -> Box | None:
 def read_numbers(value: Any, count: int, form: str) -> list[float]:
     """A record's list of coordinates, also as a spreadsheet cell holds it."""
     items = structured(value)
-    if isinstance(items, str):
-        items = re.split(r"\s*[,;]\s*|\s+", items.strip("()[] "))
+    if isinstance(items, str):  # such as "10 20 30 40", or an answer written for a model
+        runs = coordinate_runs(items)
+        items = runs[0] if len(runs) == 1 else None
     try:
         if isinstance(items, list | tuple) and len(items) == count and not any(isinstance(n, bool) for n in items):
             numbers = [float(number) for number in items]
-            if all(map(math.isfinite, numbers)):
+            if all(abs(number) < MAX_COORDINATE for number in numbers):
                 return numbers
     except (TypeError, ValueError, OverflowError):
         pass  # reported below
@@ -49,6 +51,8 @@ def read_point(value: Any) -> Point:
 
 
 def read_box(value: Any) -> Box:
+    if isinstance(value, str) and "bbox" in value:  # an answer written for a model, as VLM-R1 stores them
+        value = next(iter(runs), value) if len(runs := coordinate_runs(value)) == 1 else value
     box = Box(*read_numbers(value, 4, "a box [x1, y1, x2, y2]"))
     if box.width < 0 or box.height < 0:
         raise ValueError(f"box {list(box)} ends before it starts. Boxes are [x1, y1, x2, y2], not x, y, width, height.")
@@ -59,7 +63,7 @@ def repaired_box(box: Box, size: Size | None, flaws: Counter[str]) -> Box:
     """The part of a labelled box that lies in the image."""
     clipped = box.clipped(size) if size else box
     if not clipped.area:
-        raise ValueError(f"box {list(box)} is empty or outside the image")
+        raise Flaw("box empty or outside the image", f"box {list(box)} is empty or outside the image")
     if clipped.area < box.area * (1 - 1e-6):
         flaws["box over the edge, clipped"] += 1
     return clipped

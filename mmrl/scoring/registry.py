@@ -35,7 +35,9 @@ def load_task(name: str, options: Mapping[str, Any] | None = None) -> Task[Any]:
     if file:
         tasks = _tasks_in(_import_file(Path(file)))
         if class_name not in tasks:
-            raise UserError(f"{file}: has no subclass of mmrl.Task named '{class_name}'. {suggestion(class_name, tasks)}")
+            raise UserError(
+                f"{file}: has no subclass of mmrl.Task named '{class_name}'. {suggestion(class_name, tasks)}"
+            )
         task_class = tasks[class_name]
     elif name in task_names():
         (task_class,) = _tasks_in(importlib.import_module(f"{PACKAGE}.{name}")).values()

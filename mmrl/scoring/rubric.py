@@ -10,7 +10,7 @@ from mmrl.datasets.sample import Sample
 from mmrl.errors import ScorerError, UserError, brief, suggestion
 from mmrl.media.view import View
 from mmrl.scoring.registry import load_task
-from mmrl.scoring.text import TAG, answer_text, follows_think_format
+from mmrl.scoring.text import MAX_RESPONSE_CHARACTERS, TAG, follows_think_format
 
 THINK_INSTRUCTION = "First reason inside <think> </think>, then give the answer inside <answer> </answer>."
 FORMAT_WEIGHTS = {"direct": 0.0, "think": 0.5}
@@ -50,8 +50,8 @@ class Rubric:
         return f"<think>{sample.extra.get('reasoning', '')}</think><answer>{answer}</answer>"
 
     def parse(self, response: str, sample: Sample, view: View) -> Any:
-        text = answer_text(response)
         try:
+            text = self.task.answer_text(response) if len(response) <= MAX_RESPONSE_CHARACTERS else None
             return self.task.parse(text, sample, view) if text else None
         except Exception as error:
             raise self._fault(error, response, sample) from error
@@ -59,19 +59,25 @@ class Rubric:
     def grade(self, response: str, sample: Sample, view: View) -> Grade:
         prediction = self.parse(response, sample, view)
         if self.settings.style == "think":
-            well_formed = answer_text(response) is not None and follows_think_format(response)
+            well_formed = len(response) <= MAX_RESPONSE_CHARACTERS and follows_think_format(response)
         else:
             well_formed = prediction is not None and not TAG.search(response)
         try:
             accuracy = 0.0 if prediction is None else self.task.reward(prediction, sample)
-            terms = {"accuracy": accuracy, "format": well_formed, **self.task.extra_rewards(response, prediction, sample)}
+            terms = {
+                "accuracy": accuracy,
+                "format": well_formed,
+                **self.task.extra_rewards(response, prediction, sample),
+            }
             known = {name: float(value) for name, value in terms.items() if value is not None}
             reward = sum(self.weights[name] * value for name, value in known.items())
             if not math.isfinite(reward):
                 raise ValueError(f"rewards must be finite, not {known}")
         except Exception as error:
             raise self._fault(error, response, sample) from error
-        return Grade(prediction, {name: known.get(name) for name in terms}, reward if len(known) == len(terms) else None)
+        return Grade(
+            prediction, {name: known.get(name) for name in terms}, reward if len(known) == len(terms) else None
+        )
 
     def _fault(self, error: Exception, response: str, sample: Sample) -> ScorerError:
         return ScorerError(f"task {self.settings.task} failed on {sample.where}, response {brief(response)}: {error!r}")

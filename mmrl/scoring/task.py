@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -12,14 +12,36 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from mmrl.datasets.sample import Sample
+from mmrl.datasets.tables import Row
 from mmrl.errors import UserError
 from mmrl.media.drawing import Canvas
 from mmrl.media.view import View
+from mmrl.scoring.text import answer_text
 
 Prediction = TypeVar("Prediction")
 Indices = NDArray[np.int64]
 # The metrics of any selection of the scored samples. Resampling selects some of them several times.
 Metrics = Callable[[Indices], dict[str, float]]
+
+
+class Means:
+    """The mean of each measure over the samples that have it."""
+
+    def __init__(self, measures: Sequence[dict[str, float]]) -> None:
+        names = dict.fromkeys(name for measure in measures for name in measure)
+        self.columns = {name: np.array([measure.get(name, np.nan) for measure in measures], float) for name in names}
+
+    def __call__(self, indices: Indices) -> dict[str, float]:
+        selected = {name: column[indices] for name, column in self.columns.items()}
+        return {name: float(np.nanmean(values)) for name, values in selected.items() if not np.isnan(values).all()}
+
+
+class Flaw(ValueError):
+    """A label that cannot be mended. In a published layout its sample is skipped and counted under `kind`."""
+
+    def __init__(self, kind: str, detail: str) -> None:
+        super().__init__(detail)
+        self.kind = kind
 
 
 @dataclass
@@ -44,6 +66,10 @@ class Task(ABC, Generic[Prediction]):
         """Whether answers hold coordinates."""
         return False
 
+    def derive(self, sample: Sample, flaws: Counter[str]) -> Iterable[Sample]:
+        """The samples that one record gives, such as a question for each kind of object in a detection label."""
+        return (sample,)
+
     def read_answer(self, sample: Sample) -> Any:
         """The record's answer in the form that `reward` expects. Raise ValueError if it is unusable."""
         return sample.answer
@@ -58,6 +84,10 @@ class Task(ABC, Generic[Prediction]):
     def instruction(self, sample: Sample, view: View) -> str:
         """What the prompt says about the form of the answer."""
         return ""
+
+    def answer_text(self, response: str) -> str | None:
+        """The part of a response that `parse` gets."""
+        return answer_text(response)
 
     @abstractmethod
     def parse(self, text: str, sample: Sample, view: View) -> Prediction | None:
@@ -84,16 +114,17 @@ class Task(ABC, Generic[Prediction]):
         return {self.main_metric: 0.0 if prediction is None else float(self.reward(prediction, sample) or 0)}
 
     def metrics(self, predictions: Sequence[Prediction | None], samples: Sequence[Sample]) -> Metrics:
-        """By default, the mean of each measure over the samples that have it."""
-        measures = [self.measure(prediction, sample) for prediction, sample in zip(predictions, samples, strict=True)]
-        names = dict.fromkeys(name for measure in measures for name in measure)
-        columns = {name: np.array([measure.get(name, np.nan) for measure in measures], float) for name in names}
+        return Means(
+            [self.measure(prediction, sample) for prediction, sample in zip(predictions, samples, strict=True)]
+        )
 
-        def means(indices: Indices) -> dict[str, float]:
-            selected = {name: column[indices] for name, column in columns.items()}
-            return {name: float(np.nanmean(values)) for name, values in selected.items() if not np.isnan(values).all()}
+    def quick_metrics(self, predictions: Sequence[Prediction | None], samples: Sequence[Sample]) -> Metrics:
+        """The metrics that get an interval, which takes hundreds of calls."""
+        return self.metrics(predictions, samples)
 
-        return means
+    def read_submission(self, rows: Sequence[Row], samples: Sequence[Sample]) -> list[Prediction | None] | None:
+        """Each sample's prediction from a benchmark's own submission file; None if the rows are not one."""
+        return None
 
     def labels(self, sample: Sample) -> list[str]:
         """What a sample adds to the label balance of `mmrl data check`."""

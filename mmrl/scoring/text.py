@@ -1,16 +1,22 @@
 """Finding the answer in a response. Every pattern here runs in time linear in the text."""
 
 import re
+import unicodedata
 
 MAX_RESPONSE_CHARACTERS = 100_000
 TAG = re.compile(r"</?(?:think|answer)>", re.IGNORECASE)
 BOXED = re.compile(r"\\boxed\s*\{")
 # Not part of a word ("bbox_2d"), and short enough to stay finite as a float.
 NUMBER = r"(?<![\w.])-?(?:\d{1,15}(?:\.\d{1,20})?|\.\d{1,20})(?!\d)"
-NUMBER_WORDS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-    "seventeen eighteen nineteen twenty"
-).split()
+LEAD_IN = re.compile(
+    r"^(?:(?:the |my )?(?:final |correct )?answer(?: is:?|:)|(?:it|this|that)(?: is|'s)"
+    r"|(?:the|this) (?:image|picture|photo) shows)\s+(?:(?:an?|the) )?",
+    re.IGNORECASE,
+)
+NUMBER_WORDS = """
+zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen
+eighteen nineteen twenty
+""".split()
 TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
 WRITTEN_NUMBER = re.compile(
     r"(?<![\d.,])(?P<digits>(?:(?<!\w)-)?(?<![A-Za-z_])"
@@ -25,10 +31,8 @@ WRITTEN_NUMBER = re.compile(
 def answer_text(response: str) -> str | None:
     """The part of a response that holds its answer: the answer block, or else whatever follows the reasoning.
 
-    None for an over-long response, unfinished reasoning, or answer blocks that disagree.
+    None for unfinished reasoning, or answer blocks that disagree.
     """
-    if len(response) > MAX_RESPONSE_CHARACTERS:
-        return None
     pieces, tags = TAG.split(response), [tag.lower() for tag in TAG.findall(response)]
     if "</think>" in tags:
         end = len(tags) - tags[::-1].index("</think>")
@@ -59,6 +63,36 @@ def unboxed(text: str) -> str | None:
             return None
         contents.add(text[match.end() : position - 1].strip())
     return None if len(contents) > 1 else contents.pop() if contents else text
+
+
+def plain(text: str) -> str:
+    """For comparing names and short answers: no case, no punctuation at the ends, and single spaces."""
+    words = unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split()
+    return " ".join(words).strip(" .,;:!?\"'`*。")
+
+
+def without_lead_in(text: str) -> str:
+    """ "cat" from "The answer is: cat" or "It is a cat"."""
+    return LEAD_IN.sub("", text.strip(), count=1)
+
+
+def same_phrase(given: str, wanted: str) -> bool:
+    """Equal but for case, end punctuation, an article and a lead-in such as "It is"."""
+    first, second, target = (
+        re.sub(r"^(?:an?|the) ", "", plain(text)) for text in (given, without_lead_in(given), wanted)
+    )
+    return target in (first, second)
+
+
+def word_pattern(text: str) -> re.Pattern[str]:
+    """The text, but not as part of a word or of a longer number."""
+    return re.compile(rf"(?<!\w)(?<!\d[.,]){re.escape(text)}(?!\w|[.,]\d)", re.IGNORECASE)
+
+
+def word_f1(ours: str, theirs: str) -> float:
+    """The overlap of two texts' sets of words."""
+    first, second = (set(re.findall(r"\w+", plain(text))) for text in (ours, theirs))
+    return 1.0 if plain(ours) == plain(theirs) else 2 * len(first & second) / max(len(first) + len(second), 1)
 
 
 def single_number(text: str) -> float | None:

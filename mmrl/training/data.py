@@ -1,15 +1,18 @@
 """A stage's datasets, loaded and checked before anything trains."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mmrl.config.plan import Plan
 from mmrl.config.schema import Config, DatasetSettings, Source, TaskSettings
 from mmrl.console import say
+from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.generation import generate_dataset
-from mmrl.datasets.loading import Dataset, load_dataset
-from mmrl.datasets.splits import shared_images
+from mmrl.datasets.loading import limited, load_dataset
+from mmrl.datasets.splits import hold_out, shared_images
 from mmrl.models.manifest import Manifest, TrainedTask
 from mmrl.scoring.registry import absolute_task_name
 from mmrl.scoring.rubric import Rubric
@@ -21,7 +24,7 @@ class TaskData:
     rubric: Rubric
     train: Dataset
     eval: Dataset | None
-    eval_path: str | None
+    eval_source: Source | None
 
     def fingerprint(self) -> str:
         return " ".join(dataset.fingerprint() for dataset in (self.train, self.eval) if dataset)
@@ -47,10 +50,19 @@ def manifest_for(config: Config, data: list[TaskData]) -> Manifest:
     for entry in data:
         settings = entry.rubric.settings.model_dump(include=set(TaskSettings.model_fields))
         settings["task"] = absolute_task_name(settings["task"])
-        first = entry.train.samples[0].question
-        question = first if all(sample.question == first for sample in entry.train.samples) else None
-        tasks.append(TrainedTask(dataset=entry.name, settings=TaskSettings(**settings), question=question))
+        samples = entry.train.samples
+        constants = {
+            "question": _constant(sample.question for sample in samples),
+            "options": _constant(sample.options for sample in samples) or [],
+            "labels": _constant(sample.label_set for sample in samples) or [],
+        }
+        tasks.append(TrainedTask(dataset=entry.name, settings=TaskSettings(**settings), **constants))
     return Manifest(media=config.media, max_new_tokens=config.rollout.max_new_tokens, tasks=tasks)
+
+
+def _constant(values: Iterator[Any]) -> Any:
+    first = next(values)
+    return first if all(value == first for value in values) else None
 
 
 def _load(name: str, settings: DatasetSettings, seed: int, generated: Path) -> TaskData:
@@ -66,12 +78,20 @@ def _load(name: str, settings: DatasetSettings, seed: int, generated: Path) -> T
             generate_dataset(rubric.task, source.generate, path.parent, own_seed)
         return source.model_copy(update={"path": str(path), "generate": None})
 
-    train = load_dataset(on_disk(settings.train, "train"), rubric.task)
-    eval_source = on_disk(settings.eval, "eval") if settings.eval else None
-    held_out = load_dataset(eval_source, rubric.task) if eval_source else None
+    train = load_dataset(on_disk(settings.train, "train"), rubric.task, purpose="train")
+    held_out, eval_source = None, None
+    if settings.eval and settings.eval.holdout:
+        split_seed = settings.eval.seed or 0  # not the run's, so that runs with different seeds stay comparable
+        train.samples, samples = hold_out(train.samples, settings.eval.holdout, split_seed)
+        held_out = Dataset(limited(samples, settings.eval))
+    elif settings.eval:
+        eval_source = on_disk(settings.eval, "eval")
+        held_out = load_dataset(eval_source, rubric.task, purpose="eval")
     for side, dataset in (("train", train), ("eval", held_out)):
         for flaw, count in dataset.flaws.items() if dataset else ():
             say(f"{name} ({side}): {flaw}: {count}")
     if held_out and (overlap := shared_images(train.samples, held_out.samples)):
-        say(f"Warning: {name}: {len(overlap)} eval samples show an image that is also in train, first {overlap[0].where}")
-    return TaskData(name, rubric, train, held_out, eval_source.path if eval_source else None)
+        say(
+            f"Warning: {name}: {len(overlap)} eval samples overlap with train, first {overlap[0].where}"
+        )
+    return TaskData(name, rubric, train, held_out, eval_source)

@@ -13,7 +13,7 @@ from mmrl.training.launch import check_lengths, check_trackers
 from mmrl.training.run_folder import RunFolder
 
 
-def dry_run(plan: Plan) -> str:
+def describe_plan(plan: Plan) -> str:
     first = plan.stages[0]
     check_trackers(first.trackers)
     device = choose_device(first.model)
@@ -29,7 +29,8 @@ def dry_run(plan: Plan) -> str:
             family.limit_pixels(config.media.max_pixels)
             lines.append(f"\nStage {index}: {config.train.steps} steps of {config.train.method}")
             for entry in entries:
-                lines.append(f"Dataset {entry.name}: {len(entry.train.samples)} train, {len(entry.eval.samples) if entry.eval else 0} eval")
+                held_out = len(entry.eval.samples) if entry.eval else 0
+                lines.append(f"Dataset {entry.name}: {len(entry.train.samples)} train, {held_out} eval")
                 if not any(entry is earlier for earlier in shown):
                     lines += _example(family, entry)
                     shown.append(entry)
@@ -45,7 +46,9 @@ def _example(family: Family, entry: TaskData) -> list[str]:
         text += f"[image: {len(tokens)} tokens]" if is_media else family.chat.tokenizer.decode(tokens)
     reference = entry.rubric.reference(sample, view)
     grade = entry.rubric.grade(reference, sample, view)
-    terms = ", ".join(f"{name} {_number(value)} x {entry.rubric.weights[name]:g}" for name, value in grade.terms.items())
+    terms = ", ".join(
+        f"{name} {_number(value)} x {entry.rubric.weights[name]:g}" for name, value in grade.terms.items()
+    )
     return [
         f"Prompt of sample {sample.id} ({len(ids)} tokens):",
         *(f"    {line}" for line in text.splitlines()),

@@ -54,7 +54,7 @@ def run_training(plan: Plan) -> TrainingResult:
         with stop_on_signal() as stop:
             Trainer(plan, policy, run, accelerator, stop).train(data, resumed)
             _on_main(accelerator, lambda: run.checkpoints.all()[-1].copy_model(run.final))
-    example = next(((entry.rubric.settings.task, entry.eval_path) for entry in data[-1] if entry.eval_path), None)
+    example = next(((entry.rubric.settings.task, entry.eval_source) for entry in data[-1] if entry.eval_source), None)
     return TrainingResult(Path(plan.output), run.metrics(), first.model.name, example)
 
 

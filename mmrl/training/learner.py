@@ -39,7 +39,9 @@ class Learner:
         self.forward = SharedPass(policy, policy.backbone) if policy.backbone else PlainPass(policy)
         self._weights = policy.trainable()
         self._optimiser = torch.optim.AdamW(self._weights.values(), weight_decay=config.train.weight_decay, fused=True)
-        self._reference = {f"model.{name}": weight.detach().clone() for name, weight in self._weights.items() if self.objective.kl}
+        self._reference = {
+            f"model.{name}": weight.detach().clone() for name, weight in self._weights.items() if self.objective.kl
+        }
 
     def learn(self, groups: Sequence[Group], learning_rate: float) -> dict[str, float | None]:
         """Update on this rank's groups. Every rank calls this once a step, with or without groups."""
@@ -98,7 +100,11 @@ class Learner:
 
     def save(self, folder: Path) -> None:
         state = self._optimiser.state
-        tensors = {f"{name}:{key}": value for name, weight in self._weights.items() for key, value in state.get(weight, {}).items()}
+        tensors = {
+            f"{name}:{key}": value
+            for name, weight in self._weights.items()
+            for key, value in state.get(weight, {}).items()
+        }
         save_file(tensors, folder / OPTIMISER_FILE)
         if self._reference:
             save_file(self._reference, folder / REFERENCE_FILE)
@@ -109,7 +115,9 @@ class Learner:
             name, _, key = entry.rpartition(":")
             self._optimiser.state[self._weights[name]][key] = value.clone()
         if self._reference:
-            self._reference = {name: value.clone() for name, value in load_file(folder / REFERENCE_FILE, device).items()}
+            self._reference = {
+                name: value.clone() for name, value in load_file(folder / REFERENCE_FILE, device).items()
+            }
 
     def _reference_logprobs(self, batch: MicroBatch) -> Tensor | None:
         if not self._reference:

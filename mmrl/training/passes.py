@@ -48,14 +48,18 @@ class _Block:
         if len(self.responses) == 1:
             return causal(query, key, value, scale)
         self.padded, self.real = self.padded.to(query.device), self.real.to(query.device)
-        (q, own_q), (k, own_k), (v, own_v) = (part.split([self.prompt, sum(self.responses)], 2) for part in (query, key, value))
+        (q, own_q), (k, own_k), (v, own_v) = (
+            part.split([self.prompt, sum(self.responses)], 2) for part in (query, key, value)
+        )
         own_q, own_k, own_v = (
             part[0].index_select(1, self.padded.flatten()).unflatten(1, self.padded.shape).transpose(0, 1)
             for part in (own_q, own_k, own_v)
         )
         rows = (len(self.responses), -1, -1, -1)
         own = causal(own_q, torch.cat([k.expand(rows), own_k], 2), torch.cat([v.expand(rows), own_v], 2), scale)
-        return torch.cat([causal(q, k, v, scale), own.transpose(0, 1).flatten(1, 2).index_select(1, self.real)[None]], 2)
+        return torch.cat(
+            [causal(q, k, v, scale), own.transpose(0, 1).flatten(1, 2).index_select(1, self.real)[None]], 2
+        )
 
 
 class SharedPass(nn.Module):
@@ -83,7 +87,9 @@ class SharedPass(nn.Module):
             for episode, *_ in responses:
                 segments += episode.turns
                 positions.append(self._backbone.positions(episode.turns, start))
-                predictors += [end + i - 1 if i else prompt_end - 1 for i, trained in enumerate(episode.loss_mask) if trained]
+                predictors += [
+                    end + i - 1 if i else prompt_end - 1 for i, trained in enumerate(episode.loss_mask) if trained
+                ]
                 end += len(episode.ids)
             blocks.append(_Block(len(group.prompt.ids), [len(alike[0].ids) for alike in responses]))
             scored += responses

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mmrl.config.schema import Source
+
 
 @dataclass(frozen=True)
 class TrainingResult:
     output: Path
     metrics: list[dict[str, Any]]  # the lines of metrics.jsonl
     base_model: str
-    eval_example: tuple[str, str] | None  # a task and a file to evaluate it on
+    eval_example: tuple[str, Source] | None  # a task and data to evaluate it on
 
     @property
     def before(self) -> dict[str, float]:
@@ -30,8 +32,8 @@ class TrainingResult:
             lines.append(f"  {name}: {before}after {after:.3f}")
         command = ["predict", str(self.output), "IMAGES", "--out", "predictions.jsonl"]
         if self.eval_example:
-            task, path = self.eval_example
-            command = ["eval", str(self.output), "--task", task, "--data", _shortest(path), "--baseline", self.base_model]
+            task, source = self.eval_example
+            command = ["eval", str(self.output), "--task", task, *_data_options(source), "--baseline", self.base_model]
         return "\n".join([*lines, f"Next: mmrl {shlex.join(command)}"])
 
 
@@ -39,5 +41,11 @@ def _evaluation(row: dict[str, Any]) -> dict[str, float]:
     return {key.removeprefix("eval/"): value for key, value in row.items() if key.startswith("eval/")}
 
 
-def _shortest(path: str) -> str:
-    return min(path, os.path.relpath(path), key=len)
+def _data_options(source: Source) -> list[str]:
+    path = str(source.path)
+    words = ["--data", min(path, os.path.relpath(path), key=len)]
+    for name, value in source.model_dump(
+        include={"format", "split", "subset", "images", "limit"}, exclude_none=True
+    ).items():
+        words += [f"--{name}", str(value)]
+    return words + [word for field, column in source.columns.items() for word in ("--column", f"{field}={column}")]

@@ -68,10 +68,14 @@ class RunFolder:
         if self._record.exists() and self._has_trained():
             for before, now in zip(files.read_versioned(self._record)["data"], fingerprints, strict=True):
                 for name in (name for name in now if before.get(name) != now[name]):
-                    raise UserError(f"{self.path}: dataset {name} has changed since this run began. Set another output.")
+                    raise UserError(
+                        f"{self.path}: dataset {name} has changed since this run began. Set another output."
+                    )
         stages = [stage.model_dump(mode="json") for stage in plan.stages]
         files.write_versioned(self._record, {"stages": stages, "data": fingerprints})
-        files.write_text(self.path / "config.yaml", yaml.safe_dump(plan.resolved(), sort_keys=False, allow_unicode=True))
+        files.write_text(
+            self.path / "config.yaml", yaml.safe_dump(plan.resolved(), sort_keys=False, allow_unicode=True)
+        )
 
         latest = self.checkpoints.latest()
         step = latest.step if latest else -1
@@ -97,13 +101,17 @@ class RunFolder:
         self._write_metrics([*rows, _versioned({**earlier, **row})])
 
     def save_rollouts(self, kind: str, step: int, rows: Iterable[Mapping[str, Any]]) -> None:
-        files.write_text(self._rollouts / f"{kind}-{step:06d}.jsonl", (files.json_line(_versioned(row)) for row in rows))
+        files.write_text(
+            self._rollouts / f"{kind}-{step:06d}.jsonl", (files.json_line(_versioned(row)) for row in rows)
+        )
 
     def _write_metrics(self, rows: Iterable[Mapping[str, Any]]) -> None:
         files.write_text(self._metrics, map(files.json_line, rows))
 
     def _has_trained(self) -> bool:
-        return self.checkpoints.latest() is not None or self.final.exists() or any(row["step"] for row in self.metrics())
+        return (
+            self.checkpoints.latest() is not None or self.final.exists() or any(row["step"] for row in self.metrics())
+        )
 
     def _differences(self, stored: list[dict[str, Any]], plan: Plan) -> Iterator[str]:
         if len(stored) != len(plan.stages):

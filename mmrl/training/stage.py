@@ -33,7 +33,9 @@ Row = dict[str, Any]
 
 
 class Stage:
-    def __init__(self, index: int, config: Config, data: list[TaskData], policy: Policy, accelerator: Accelerator) -> None:
+    def __init__(
+        self, index: int, config: Config, data: list[TaskData], policy: Policy, accelerator: Accelerator
+    ) -> None:
         self.index = index
         self.config = config
         self.data = data
@@ -69,7 +71,11 @@ class Stage:
         rows = sorted(gather_object(rows), key=lambda row: row["group"])
         encoded = sum(gather_object([self._policy.images_encoded - encoded_before]))
         finished = time.perf_counter()
-        times = {"seconds": finished - started, "seconds/rollout": sampled - started, "seconds/learn": finished - sampled}
+        times = {
+            "seconds": finished - started,
+            "seconds/rollout": sampled - started,
+            "seconds/learn": finished - sampled,
+        }
         return {**self.label(step), **_summary(rows), **learned, "lr": rate, "images_encoded": encoded, **times}, rows
 
     def evaluate(self, stop: StopRequest) -> tuple[Row, list[Row]] | None:
@@ -117,20 +123,26 @@ class Stage:
         responses = [self._policy.family.chat.decode(episode.turns[-1].ids) for episode in group.episodes]
         graded = {response: self._grade(entry, sample, response) for response in dict.fromkeys(responses)}
         grades = [graded[response] for response in responses]
-        rewards = torch.tensor([torch.nan if grade.reward is None else grade.reward for grade in grades], dtype=torch.float64)
+        rewards = torch.tensor(
+            [torch.nan if grade.reward is None else grade.reward for grade in grades], dtype=torch.float64
+        )
         advantages, tied = self.learner.objective.advantage(rewards).tolist(), len(grades) > 1 and is_tied(rewards)
         rows = []
         for episode, response, grade, advantage in zip(group.episodes, responses, grades, advantages, strict=True):
             episode.advantage = advantage
             facts = {"group": slot, "advantage": advantage, "tied": tied, "truncated": episode.turns[-1].truncated}
-            rows.append({**_row(entry, sample, response, grade), **facts, "sampled_tokens": len(episode.sampler_logprobs)})
+            rows.append(
+                {**_row(entry, sample, response, grade), **facts, "sampled_tokens": len(episode.sampler_logprobs)}
+            )
         return rows
 
     def _answer(self, entry: TaskData, samples: Sequence[Sample], stop: StopRequest) -> list[str]:
         indices, rollout = self._share(list(range(len(samples)))), self.config.rollout
         own, responses = [samples[index] for index in indices], []
         with progress_bar(f"Evaluating {entry.name}", len(own)) as bar:
-            for batch in answer_batches(self._policy, self._sampler, entry.rubric, own, rollout.max_new_tokens, rollout.batch_size):
+            for batch in answer_batches(
+                self._policy, self._sampler, entry.rubric, own, rollout.max_new_tokens, rollout.batch_size
+            ):
                 responses += batch
                 bar.advance(len(batch))
                 if stop:

@@ -1,0 +1,118 @@
+"""The command line's verbs, for Python. Each imports what it needs when called, so that importing mmrl is quick."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mmrl.config.plan import ConfigSource, load_plan
+from mmrl.config.schema import MediaSettings, ModelSettings, Source
+from mmrl.config.validation import validate
+from mmrl.errors import UserError
+from mmrl.evaluation.target import DataSource, resolve_target, source_values
+from mmrl.media.view import Coords, Dialect, View
+
+if TYPE_CHECKING:
+    from mmrl.evaluation.scores import Scores
+    from mmrl.training.result import TrainingResult
+
+PathLike = str | os.PathLike[str]
+
+
+def train(config: ConfigSource, *overrides: str | Iterable[str]) -> "TrainingResult":
+    """Train, or resume. `config` is a file, a recipe's name or a mapping; an override reads "train.steps=10"."""
+    plan = load_plan(config, _flat(overrides))
+    from mmrl.training.launch import run_training
+
+    return run_training(plan)
+
+
+def dry_run(config: ConfigSource, *overrides: str | Iterable[str]) -> str:
+    """Validate a config and its data, and describe one prompt of each dataset. Nothing is written."""
+    plan = load_plan(config, _flat(overrides))
+    from mmrl.training.dry_run import describe_plan
+
+    return describe_plan(plan)
+
+
+def evaluate(
+    model: PathLike,
+    *,
+    benchmark: str | None = None,
+    task: str | None = None,
+    data: DataSource | None = None,
+    baseline: PathLike | None = None,
+    task_options: Mapping[str, Any] | None = None,
+    group_by: Sequence[str] = (),
+    out: PathLike = "evals",
+    **settings: Any,
+) -> "Scores":
+    """Score a model's greedy answers. `settings`, such as `max_pixels`, override those saved with the model."""
+    target = resolve_target(task, data, benchmark, task_options, group_by)
+    from mmrl.evaluation.asking import Overrides
+    from mmrl.evaluation.runner import run_evaluation
+
+    overrides = validate(Overrides, settings, "options")
+    return run_evaluation(os.fspath(model), target, os.fspath(baseline) if baseline else None, overrides, Path(out))
+
+
+def predict(
+    model: PathLike,
+    data: DataSource,
+    out: PathLike,
+    *,
+    task: str | None = None,
+    question: str | None = None,
+    task_options: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> list[dict[str, Any]]:
+    """Answer for an image, a folder of images or records. Writes the rows to `out` and returns them."""
+    source = validate(Source, source_values(data), "data")
+    from mmrl.evaluation.asking import Overrides
+    from mmrl.evaluation.prediction import run_prediction
+
+    overrides = validate(Overrides, settings, "options")
+    return run_prediction(os.fspath(model), source, Path(out), task, question, task_options or {}, overrides)
+
+
+def score(
+    predictions: PathLike,
+    *,
+    benchmark: str | None = None,
+    task: str | None = None,
+    data: DataSource | None = None,
+    coords: Coords | None = None,
+    model: PathLike | None = None,
+    max_pixels: int | None = None,
+    task_options: Mapping[str, Any] | None = None,
+    group_by: Sequence[str] = (),
+) -> "Scores":
+    """Score a file of responses, whose coordinates are in `coords` (by default pixels) or in `model`'s dialect."""
+    from mmrl.evaluation.offline import score_file
+
+    target = resolve_target(task, data, benchmark, task_options, group_by)
+    if model is None:
+        if max_pixels:
+            raise UserError("--max-pixels describes a model's resizing, so it goes with --model")
+        dialect = Dialect(coords or "pixels")
+        return score_file(target, Path(predictions), lambda size: View(dialect, size), dialect.coords != "pixels")
+
+    from mmrl.models.loading import load_family
+    from mmrl.models.manifest import Manifest, model_location, read_manifest
+
+    saved = (read_manifest(model_location(os.fspath(model))) or Manifest()).media
+    media = validate(MediaSettings, {"max_pixels": max_pixels or saved.max_pixels}, "options")
+    family = load_family(ModelSettings(name=os.fspath(model), coords=coords), media)
+    return score_file(target, Path(predictions), family.view, needs_size=True)
+
+
+def export(run: PathLike, out: PathLike, *, checkpoint: str | None = None, bfloat16: bool = False) -> Path:
+    """Write a run's final model, or its checkpoint "best", "latest" or of a step, with LoRA merged in."""
+    from mmrl.training.export import export_model
+
+    export_model(Path(run), Path(out), checkpoint, bfloat16)
+    return Path(out)
+
+
+def _flat(overrides: Iterable[str | Iterable[str]]) -> list[str]:
+    return [one for override in overrides for one in ([override] if isinstance(override, str) else override)]

@@ -1,0 +1,184 @@
+"""The commands that train, evaluate and export."""
+
+import os
+import typing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from mmrl import api
+from mmrl.cli import data as data_commands
+from mmrl.cli import options as o
+from mmrl.cli.printing import print_json, print_scores
+from mmrl.config.plan import recipe_files
+from mmrl.config.schema import Method
+from mmrl.console import printable, say
+from mmrl.evaluation.benchmarks import card_files
+from mmrl.media.view import Coords
+from mmrl.scoring.registry import task_names
+from mmrl.training.signals import Interrupted
+
+app = typer.Typer(
+    help="Post-train vision-language models with reinforcement learning on rule-based rewards.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(data_commands.app, name="data")
+
+Model = Annotated[str, Argument(help="A run, a model's folder or a hub id.")]
+
+
+@app.command()
+def train(
+    config: Annotated[str, Argument(help="A YAML file, or a shipped recipe's name.")],
+    overrides: Annotated[list[str] | None, Argument(help="Such as train.steps=100 or data.0.train=my.jsonl.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Validate everything, show one prompt and stop.")] = False,
+) -> None:
+    """Train a model, or resume the run in the config's output folder."""
+    try:
+        text = api.dry_run(config, overrides or ()) if dry_run else api.train(config, overrides or ()).summary()
+    except Interrupted as interruption:
+        say(str(interruption))
+        raise typer.Exit(128 + interruption.signal_number) from None
+    if os.environ.get("RANK", "0") == "0":
+        print(printable(text))
+
+
+@app.command("eval")
+def evaluate(
+    model: Model,
+    benchmark: o.Benchmark = None,
+    task: o.MaybeTask = None,
+    data: o.MaybeData = None,
+    baseline: Annotated[str | None, Option(help="A second model, for the paired difference.")] = None,
+    task_options: o.TaskOptions = None,
+    group_by: o.GroupBy = None,
+    out: Annotated[Path, Option(help="The folder for responses and scores.")] = Path("evals"),
+    as_json: o.AsJson = False,
+    layout: o.Format = None,
+    split: o.Split = None,
+    subset: o.Subset = None,
+    images: o.Images = None,
+    columns: o.Columns = None,
+    limit: o.Limit = None,
+    style: o.PromptStyle = None,
+    system: o.System = None,
+    template: o.Template = None,
+    coords: o.ModelCoords = None,
+    max_pixels: o.MaxPixels = None,
+    max_new_tokens: o.MaxNewTokens = None,
+    batch_size: o.BatchSize = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+) -> None:
+    """Score a model on a benchmark or on your data. An interrupted evaluation resumes."""
+    scores = api.evaluate(
+        model,
+        benchmark=benchmark,
+        task=task,
+        data=o.source(locals()),
+        baseline=baseline,
+        task_options=o.task_options(task_options),
+        group_by=group_by or (),
+        out=out,
+        **o.model_settings(locals()),
+    )
+    print_scores(scores, as_json)
+
+
+@app.command()
+def predict(
+    model: Model,
+    data: Annotated[str, Argument(metavar="PATH", help="An image, a folder of images, or records.")],
+    out: Annotated[Path, Option(help="The JSON Lines file to write.")],
+    question: Annotated[str | None, Option(help="What to ask, if not what the model was trained on.")] = None,
+    task: o.MaybeTask = None,
+    task_options: o.TaskOptions = None,
+    layout: o.Format = None,
+    split: o.Split = None,
+    subset: o.Subset = None,
+    images: o.Images = None,
+    columns: o.Columns = None,
+    style: o.PromptStyle = None,
+    system: o.System = None,
+    template: o.Template = None,
+    coords: o.ModelCoords = None,
+    max_pixels: o.MaxPixels = None,
+    max_new_tokens: o.MaxNewTokens = None,
+    batch_size: o.BatchSize = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+) -> None:
+    """Answer for unlabelled images. Coordinates come out in pixels of the originals."""
+    source, settings = o.source(locals()), o.model_settings(locals())
+    rows = api.predict(
+        model, source, out, task=task, question=question, task_options=o.task_options(task_options), **settings
+    )
+    unparsed = sum(row["prediction"] is None for row in rows)
+    print(f"Wrote {len(rows)} predictions to {out}; {unparsed} responses held no parsable answer.")
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, Option(help="JSON Lines of id and response, or a benchmark's submission file.")],
+    task: o.MaybeTask = None,
+    data: o.MaybeData = None,
+    benchmark: o.Benchmark = None,
+    coords: Annotated[Coords | None, Option(help="The responses' coordinates.", show_default="pixels")] = None,
+    model: Annotated[str | None, Option(help="Take this model's coordinates and resizing instead.")] = None,
+    max_pixels: Annotated[int | None, Option(min=1, help="The limit under which --model saw the images.")] = None,
+    task_options: o.TaskOptions = None,
+    group_by: o.GroupBy = None,
+    as_json: o.AsJson = False,
+    layout: o.Format = None,
+    split: o.Split = None,
+    subset: o.Subset = None,
+    images: o.Images = None,
+    columns: o.Columns = None,
+    limit: o.Limit = None,
+) -> None:
+    """Score responses that were made elsewhere."""
+    scores = api.score(
+        predictions,
+        benchmark=benchmark,
+        task=task,
+        data=o.source(locals()),
+        coords=coords,
+        model=model,
+        max_pixels=max_pixels,
+        task_options=o.task_options(task_options),
+        group_by=group_by or (),
+    )
+    print_scores(scores, as_json)
+
+
+@app.command()
+def export(
+    run: Annotated[Path, Argument(help="A run's folder.")],
+    out: Annotated[Path, Argument(help="A new folder.")],
+    checkpoint: Annotated[str | None, Option(help="best, latest or a step, instead of the final model.")] = None,
+    bfloat16: Annotated[bool, Option("--bfloat16", help="Halve the size; answers may change.")] = False,
+) -> None:
+    """Write a run's model, with LoRA merged in, as a plain transformers folder."""
+    print(f"Exported to {api.export(run, out, checkpoint=checkpoint, bfloat16=bfloat16)}.")
+
+
+@app.command("list")
+def list_names(as_json: o.AsJson = False) -> None:
+    """List the tasks, recipes, methods, benchmarks and tools."""
+    names = {
+        "tasks": task_names(),
+        "recipes": list(recipe_files()),
+        "methods": list(typing.get_args(Method)),
+        "benchmarks": list(card_files()),
+        "tools": [],
+    }
+    if as_json:
+        return print_json(names)
+    for kind, items in names.items():
+        print(f"{kind}: {', '.join(items) or 'none'}")

@@ -1,0 +1,86 @@
+"""The `mmrl data` commands."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from mmrl.cli import options as o
+from mmrl.cli.printing import print_findings, print_json
+from mmrl.datasets.check import check_dataset
+from mmrl.datasets.conversion import convert_dataset
+from mmrl.datasets.generation import generate_dataset
+from mmrl.errors import raise_problems
+from mmrl.evaluation.target import resolve_target
+from mmrl.files import require_empty
+from mmrl.scoring.registry import load_task
+
+app = typer.Typer(help="Generate, check and convert datasets.", no_args_is_help=True)
+
+
+@app.command()
+def make(
+    task: Annotated[str, Argument(help=o.TASK_HELP)],
+    n: Annotated[int, Option("--n", min=1, help="How many samples.")],
+    out: Annotated[Path, Option(help="A new folder, for data.jsonl and its images.")],
+    seed: Annotated[int, Option(help="The same seed gives the same samples.")] = 0,
+    task_options: o.TaskOptions = None,
+) -> None:
+    """Generate labelled samples of a task."""
+    generator = load_task(task, o.task_options(task_options))
+    require_empty(out)
+    print(f"Wrote {n} samples to {generate_dataset(generator, n, out, seed)}.")
+
+
+@app.command()
+def check(
+    task: o.Task,
+    data: o.Data,
+    eval_data: Annotated[str | None, Option("--eval", help="Eval data, to look for overlap with.")] = None,
+    eval_split: Annotated[
+        str | None, Option(help="The split of --eval, or of --data, to look for overlap with.")
+    ] = None,
+    sheet: Annotated[Path | None, Option(help="Where to write the contact sheet.", show_default="in the cache")] = None,
+    task_options: o.TaskOptions = None,
+    as_json: o.AsJson = False,
+    layout: o.Format = None,
+    split: o.Split = None,
+    subset: o.Subset = None,
+    images: o.Images = None,
+    columns: o.Columns = None,
+    limit: o.Limit = None,
+) -> None:
+    """Validate every row and image, report what looks wrong, and draw a contact sheet of the labels."""
+    target = resolve_target(task, o.source(locals()), task_options=o.task_options(task_options))
+    held_out = target.source.model_copy(update={"path": eval_data or data, "split": eval_split, "limit": None})
+    findings = check_dataset(
+        target.source, load_task(task, target.task_options), held_out if eval_data or eval_split else None, sheet
+    )
+    if as_json:
+        print_json(dataclasses.asdict(findings))
+    else:
+        print_findings(findings)
+    raise_problems(findings.problems)
+
+
+@app.command()
+def convert(
+    task: o.Task,
+    data: o.Data,
+    out: Annotated[Path, Option(help="A new JSON Lines file.")],
+    task_options: o.TaskOptions = None,
+    layout: o.Format = None,
+    split: o.Split = None,
+    subset: o.Subset = None,
+    images: o.Images = None,
+    columns: o.Columns = None,
+    limit: o.Limit = None,
+) -> None:
+    """Write any readable dataset as mmrl's own records."""
+    target = resolve_target(task, o.source(locals()), task_options=o.task_options(task_options))
+    dataset = convert_dataset(target.source, load_task(task, target.task_options), out)
+    for flaw, count in dataset.flaws.items():
+        print(f"Flaw: {flaw}: {count}")
+    print(f"Wrote {len(dataset.samples)} records to {out}.")

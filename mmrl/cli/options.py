@@ -1,0 +1,67 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from mmrl.config.schema import Style
+from mmrl.config.yaml_files import parse_yaml
+from mmrl.errors import UserError
+from mmrl.media.view import Coords
+
+DATA, MODEL = "Reading the data", "Asking the model (by default, as it was trained)"
+
+TASK_HELP = "A task's name, or file.py:Class."
+DATA_HELP = "A file, a folder or a hub dataset."
+Task = Annotated[str, Option(help=TASK_HELP)]
+Data = Annotated[str, Option(help=DATA_HELP)]
+MaybeTask = Annotated[str | None, Option(help=TASK_HELP)]
+MaybeData = Annotated[str | None, Option(help=DATA_HELP)]
+Benchmark = Annotated[str | None, Option(help="A card's name or file. With --data, a local copy is read.")]
+TaskOptions = Annotated[list[str] | None, Option("--task-option", metavar="KEY=VALUE", help="An option of the task.")]
+GroupBy = Annotated[list[str] | None, Option("--by", metavar="FIELD", help="Break the metrics down by this field.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+
+Format = Annotated[str | None, Option("--format", help="The layout, if it is not recognised.", rich_help_panel=DATA)]
+Split = Annotated[str | None, Option(help="The split to read.", rich_help_panel=DATA)]
+Subset = Annotated[str | None, Option(help="A hub dataset's configuration.", rich_help_panel=DATA)]
+Images = Annotated[str | None, Option(help="The folder that image paths are relative to.", rich_help_panel=DATA)]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="FIELD=COLUMN", help="Read a field from another column.", rich_help_panel=DATA),
+]
+Limit = Annotated[int | None, Option(min=1, help="Use a seeded choice of this many samples.", rich_help_panel=DATA)]
+
+PromptStyle = Annotated[Style | None, Option(help="A bare answer, or reasoning first.", rich_help_panel=MODEL)]
+System = Annotated[str | None, Option(help="The system prompt.", rich_help_panel=MODEL)]
+Template = Annotated[str | None, Option(help="Text around {question} and {instruction}.", rich_help_panel=MODEL)]
+ModelCoords = Annotated[Coords | None, Option(help="The model's coordinates.", rich_help_panel=MODEL)]
+MaxPixels = Annotated[int | None, Option(min=1, help="The most pixels shown per image.", rich_help_panel=MODEL)]
+MaxNewTokens = Annotated[int | None, Option(help="The longest response.", rich_help_panel=MODEL)]
+BatchSize = Annotated[int | None, Option(help="Samples answered at once.", rich_help_panel=MODEL)]
+Device = Annotated[str | None, Option(help="auto, cpu or cuda.", rich_help_panel=MODEL)]
+Dtype = Annotated[str | None, Option(help="auto, float32 or bfloat16.", rich_help_panel=MODEL)]
+Trust = Annotated[
+    bool, Option("--trust-remote-code", help="Run code that comes with the model.", rich_help_panel=MODEL)
+]
+
+
+def source(given: dict[str, Any]) -> dict[str, Any]:
+    """A config's source, from a command's parameters."""
+    chosen = {name: given[name] for name in ("split", "subset", "images", "limit") if name in given}
+    return {"path": given["data"], "format": given["layout"], "columns": _pairs(given["columns"], "--column"), **chosen}
+
+
+def model_settings(given: dict[str, Any]) -> dict[str, Any]:
+    names = "style system template coords max_pixels max_new_tokens batch_size device dtype trust_remote_code"
+    return {name: given[name] for name in names.split()}
+
+
+def task_options(pairs: list[str] | None) -> dict[str, Any]:
+    return {key: parse_yaml(text, f"--task-option {key}") for key, text in _pairs(pairs, "--task-option").items()}
+
+
+def _pairs(pairs: list[str] | None, option: str) -> dict[str, str]:
+    for pair in (pair for pair in pairs or () if "=" not in pair):
+        raise UserError(f"{option} '{pair}' should read key=value")
+    return dict(pair.split("=", 1) for pair in pairs or ())

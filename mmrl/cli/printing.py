@@ -1,0 +1,70 @@
+"""Results on standard output."""
+
+import dataclasses
+import json
+from typing import TYPE_CHECKING, Any
+
+from mmrl.console import printable
+
+if TYPE_CHECKING:
+    from mmrl.datasets.check import Findings
+    from mmrl.evaluation.scores import Figures, Scores
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def print_scores(scores: "Scores", as_json: bool) -> None:
+    if as_json:
+        return print_json({key: value for key, value in dataclasses.asdict(scores).items() if value is not None})
+    print(f"{scores.count} samples, {scores.unparsed} without a parsable answer. In brackets: 95% intervals.")
+    for flaw, count in scores.flaws.items():
+        print(f"In the data: {flaw}: {count}")
+    columns = {"model": scores, "baseline": scores.baseline, "difference": scores.difference}
+    shown = {title: figures for title, figures in columns.items() if figures}
+    rows = [
+        [name, *(_figure(figures, name, title == "difference") for title, figures in shown.items())]
+        for name in scores.metrics
+    ]
+    _print_table([["", *shown], *rows] if len(shown) > 1 else rows)
+    if scores.groups:
+        names = list(scores.intervals)[:3]
+        rows = [
+            [group, str(own.count), *(_figure(own, name) for name in names)] for group, own in scores.groups.items()
+        ]
+        _print_table([["", "samples", *names], *rows])
+    if scores.predictions:
+        print(f"\nThe responses are in {scores.predictions}.")
+
+
+def print_findings(findings: "Findings") -> None:
+    lines = [f"{findings.count} samples with {findings.images} images, in layout {findings.layout}."]
+    if findings.labels:
+        common = list(findings.labels.items())[:20]
+        more = f" and {len(findings.labels) - len(common)} more" if len(findings.labels) > len(common) else ""
+        lines.append("Labels: " + ", ".join(f"{label} ({count})" for label, count in common) + more)
+    lines += [f"Flaw: {flaw}: {count}" for flaw, count in findings.flaws.items()]
+    lines += [f"Warning: {warning}" for warning in findings.warnings]
+    if findings.overlap == 0:
+        lines.append("No eval sample shares an image with these.")
+    if findings.sheet:
+        lines.append(f"Contact sheet: {findings.sheet}")
+    print(printable("\n".join(lines)))
+
+
+def _figure(figures: "Figures", name: str, signed: bool = False) -> str:
+    if name not in figures.metrics:
+        return ""
+    form = "+.3f" if signed else ".3f"
+    interval = (
+        " [{:{form}}, {:{form}}]".format(*figures.intervals[name], form=form) if name in figures.intervals else ""
+    )
+    return f"{figures.metrics[name]:{form}}{interval}"
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print()
+    for row in rows:
+        print(printable("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()))

@@ -1,0 +1,87 @@
+"""`mmrl data check`: what is in a dataset, and what looks wrong with it."""
+
+import random
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
+
+from mmrl.config.schema import Source
+from mmrl.datasets.conventions import convention_warnings
+from mmrl.datasets.loading import inspect_dataset
+from mmrl.datasets.sample import IMAGE_MARK, Sample
+from mmrl.datasets.splits import shared_images
+from mmrl.errors import UserError
+from mmrl.files import cache_folder
+from mmrl.media.drawing import FONT_SIZE, Canvas
+from mmrl.media.images import load_image
+from mmrl.scoring.task import Task
+
+SHEET_SAMPLES, SHEET_COLUMNS, CELL, CAPTION = 24, 4, 360, 40
+LOPSIDED_SHARE = 0.8
+MAX_LABELS = 1000
+
+
+@dataclass
+class Findings:
+    layout: str
+    count: int
+    images: int
+    labels: dict[str, int]
+    flaws: dict[str, int]  # repaired or skipped by rule
+    warnings: list[str]
+    problems: list[str]  # rows that training would refuse
+    overlap: int | None  # eval samples that share an image with these
+    sheet: str | None
+
+
+def check_dataset(source: Source, task: Task[Any], held_out: Source | None, sheet: Path | None) -> Findings:
+    if sheet and sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise UserError(f"{sheet}: the contact sheet's name should end in .png or .jpg")
+    dataset = inspect_dataset(source, task)
+    samples = dataset.samples
+    labels = Counter(label for sample in samples for label in task.labels(sample))
+    warnings = convention_warnings(source, task)
+    for label, count in labels.most_common(1):
+        if len(samples) >= 10 and count > LOPSIDED_SHARE * labels.total() and not task.spatial:
+            warnings.append(f"{count} of {labels.total()} labels are '{label}', so a constant answer scores well")
+    overlap = None
+    if held_out:
+        other = inspect_dataset(held_out, task)
+        dataset.problems += other.problems
+        shared = shared_images(samples, other.samples)
+        if overlap := len(shared):
+            warnings.append(
+                f"{overlap} of {len(other.samples)} eval samples overlap with this data, first {shared[0].where}"
+            )
+
+    sheet = sheet or cache_folder() / "sheets" / f"{dataset.fingerprint()[:8]}.png"
+    drawn = _write_sheet(task, [sample for sample in samples if sample.images], sheet)
+    images = len({image.path for sample in samples for image in sample.images})
+    common = dict(labels.most_common(MAX_LABELS))
+    return Findings(
+        dataset.layout, len(samples), images, common, dict(dataset.flaws), warnings, dataset.problems, overlap, drawn
+    )
+
+
+def _write_sheet(task: Task[Any], samples: Sequence[Sample], path: Path) -> str | None:
+    if not samples:
+        return None
+    chosen = sorted(random.Random(0).sample(range(len(samples)), min(len(samples), SHEET_SAMPLES)))
+    rows = -(-len(chosen) // SHEET_COLUMNS)
+    sheet = Image.new("RGB", (min(len(chosen), SHEET_COLUMNS) * CELL, rows * (CELL + CAPTION)), "#202124")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(FONT_SIZE)
+    for place, sample in enumerate(samples[index] for index in chosen):
+        left, top = place % SHEET_COLUMNS * CELL + 4, place // SHEET_COLUMNS * (CELL + CAPTION) + 4
+        canvas = Canvas(load_image(sample.image.path), CELL - 8)
+        task.draw(canvas, sample.answer)
+        sheet.paste(canvas.image, (left, top))
+        caption = f"{sample.id}: {task.question(sample)[:200].replace(IMAGE_MARK, '')}"
+        pen.text((left, top + canvas.image.height + 4), textwrap.fill(caption, 56, max_lines=2), "white", font)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    sheet.save(path)
+    return str(path)

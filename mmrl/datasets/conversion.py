@@ -1,0 +1,37 @@
+"""Writing any dataset as mmrl's own records."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from mmrl.config.schema import Source
+from mmrl.datasets.dataset import Dataset
+from mmrl.datasets.loading import load_dataset
+from mmrl.datasets.records import to_record
+from mmrl.errors import UserError
+from mmrl.files import cache_folder, json_line, write_text
+from mmrl.media.probe import ImageFile
+from mmrl.scoring.task import Task
+
+
+def convert_dataset(source: Source, task: Task[Any], out: Path) -> Dataset:
+    """Images stay where they are, except embedded ones, which are written beside `out`."""
+    if out.exists():
+        raise UserError(f"{out}: already exists. Name a new file.")
+    if out.suffix.lower() != ".jsonl":
+        raise UserError(f"{out}: should end in .jsonl")
+    dataset = load_dataset(source, task, media="sizes")
+    folder, cache = out.absolute().parent.resolve(), str(cache_folder())
+
+    def lasting(image: ImageFile) -> ImageFile:
+        if not image.path.startswith(cache):
+            return image._replace(path=str(Path(image.path).parent.resolve() / Path(image.path).name))
+        copy = folder / f"{out.stem}-images" / Path(image.path).name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        return image._replace(path=str(shutil.copyfile(image.path, copy)))
+
+    for sample in dataset.samples:
+        sample.images = tuple(map(lasting, sample.images))
+        sample.question = sample.question or task.question(sample)
+    write_text(out, (json_line(to_record(sample, folder)) for sample in dataset.samples))
+    return dataset

@@ -1,0 +1,45 @@
+"""Samples, with an account of the rows that did not become one."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from mmrl.datasets.records import jsonable
+from mmrl.datasets.sample import Sample
+from mmrl.errors import UserError
+from mmrl.scoring.task import Flaw
+
+OWN_LAYOUT = "records"
+
+
+@dataclass
+class Dataset:
+    samples: list[Sample]
+    layout: str = OWN_LAYOUT
+    flaws: Counter[str] = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)
+    left_out: set[str] = field(default_factory=set)  # the ids of samples that a flaw or a limit removed
+
+    def fingerprint(self) -> str:
+        """Changes with anything that training or scoring would see, but not when the files move."""
+        digest = hashlib.sha256()
+        for sample in self.samples:
+            images = [image.digest for image in sample.images]
+            digest.update(repr((sample.id, sample.question, jsonable(sample.answer), sample.options, images)).encode())
+        return digest.hexdigest()[:24]
+
+    def revise(self, revision: Callable[[Sample], Iterable[Sample] | None]) -> None:
+        """Change each sample in place, or replace it by those returned. A ValueError makes it a problem."""
+        revised: list[Sample] = []
+        for sample in self.samples:
+            try:
+                replacements = revision(sample)
+                revised += [sample] if replacements is None else list(replacements)
+            except (ValueError, UserError) as error:
+                if isinstance(error, Flaw) and self.layout != OWN_LAYOUT:
+                    self.flaws[f"{error.kind}, sample skipped"] += 1
+                    self.left_out.add(str(sample.id))
+                else:
+                    self.problems.append(f"{sample.where}: {error}")
+        self.samples = revised

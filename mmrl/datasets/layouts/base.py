@@ -1,0 +1,101 @@
+"""What the readers share."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from mmrl.config.schema import Source
+from mmrl.console import say
+from mmrl.errors import UserError, suggestion
+
+Fields = dict[str, Any]
+Purpose = Literal["train", "eval"] | None
+USUAL_SPLITS = {"train": ("train",), "eval": ("val", "test", "dev")}  # by how their names start
+
+
+class Record(NamedTuple):
+    """Fields in mmrl's layout, or what is wrong with them; and where they were found."""
+
+    file: str
+    row: int | str
+    fields: Fields | str
+    folder: str = ""  # what its image paths are relative to
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Source
+    purpose: Purpose
+
+    @property
+    def path(self) -> Path:
+        return Path(str(self.source.path)).expanduser()
+
+    def splits(self, available: Iterable[str]) -> list[str]:
+        """The named split; else the usual one for the purpose, so that training and evaluation never read the same."""
+        names, wanted = list(available), self.source.split
+        if wanted == "all" or (wanted is None and (len(names) < 2 or self.purpose is None)):
+            return names
+        starts = [wanted] if wanted else USUAL_SPLITS[str(self.purpose)]
+        for start in starts:
+            matches = [start] if start in names else [name for name in names if name.startswith(start)]
+            if len(matches) == 1:
+                if matches[0] != wanted:
+                    say(f"{self.source.path}: reading split '{matches[0]}' of {', '.join(names)}.")
+                return matches
+        if not names:
+            raise UserError(f"{self.source.path}: has no splits, so split '{wanted}' cannot be chosen")
+        problem = f"has no split '{wanted}'" if wanted else "has several splits; name one with --split or 'split'"
+        raise UserError(f"{self.source.path}: {problem}. {suggestion(wanted or '', [*names, 'all'])}")
+
+    def image_folder(self, file: Path, names: Sequence[str], likely: Sequence[Path] = ()) -> str:
+        """Published sets keep their images near the annotations: take the first usual place that has any."""
+        if self.source.images:
+            return str(Path(self.source.images).expanduser().absolute())
+        beside = file.absolute().parent
+        usual = [*likely, beside, beside / "images", beside.parent / "images", *beside.parents[:3]]
+        found = (
+            folder
+            for folder in usual
+            if any((folder / name.replace("\\", "/")).is_file() for name in names if len(name) < 255)
+        )
+        return str(next(found, usual[0]).absolute())
+
+
+@dataclass(frozen=True)
+class FolderLayout:
+    """A layout made of several files, or of one that is not a table."""
+
+    name: str
+    recognises: Callable[[Path], bool]
+    read: Callable[[Request], Iterator[Record]]
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    """A layout of rows. It is recognised by `columns`, all of which its first row has."""
+
+    name: str
+    columns: frozenset[str]
+    convert: Callable[[Fields, str], Iterable[Fields]]  # a row and the image folder, to records
+
+
+def table_layout(name: str, columns: str) -> Callable[[Callable[[Fields, str], Iterable[Fields]]], TableLayout]:
+    return lambda convert: TableLayout(name, frozenset(columns.split()), convert)
+
+
+def attempt(convert: Callable[..., Any], *arguments: Any) -> Any:
+    """What `convert` returns, or else text that says what is wrong with its row."""
+    try:
+        return convert(*arguments)
+    except KeyError as error:
+        return f"has no {error}"
+    except (ValueError, UserError) as error:
+        return str(error)
+    except (TypeError, AttributeError, IndexError) as error:
+        return f"has a field of the wrong kind for its layout ({error})"
+
+
+def kept(row: Fields, names: str) -> Fields:
+    return {name: row[name] for name in names.split() if row.get(name) is not None}

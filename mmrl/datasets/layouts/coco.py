@@ -1,0 +1,82 @@
+"""COCO instances files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mmrl.datasets.layouts.base import Fields, FolderLayout, Record, Request, attempt
+from mmrl.errors import UserError
+from mmrl.files import open_text, read_json
+from mmrl.media.geometry import Box
+from mmrl.scoring.locations import read_numbers
+
+# Spares the official files, of up to 450 MB, from being parsed twice.
+COCO_OPENING = re.compile(r'\{"info": \{"description": "COCO')
+
+
+def _files(path: Path) -> dict[str, Path]:
+    """By split: annotations/instances_SPLIT.json, or SPLIT/_annotations.coco.json as Roboflow exports it."""
+    named = {file.stem.removeprefix("instances_"): file for file in sorted(path.glob("annotations/instances_*.json"))}
+    exported = [*sorted(path.glob("*/_annotations.coco.json")), *path.glob("_annotations.coco.json")]
+    return named or {file.absolute().parent.name: file for file in exported}
+
+
+def _recognises(path: Path) -> bool:
+    if path.is_dir():
+        return bool(_files(path))
+    if path.suffix.lower() != ".json":
+        return False
+    with open_text(path) as file:
+        opening = file.read(200)
+    return opening.lstrip().startswith("{") and (bool(COCO_OPENING.match(opening)) or _is_instances(read_json(path)))
+
+
+def _is_instances(content: Any) -> bool:
+    return isinstance(content, dict) and all(isinstance(content.get(key), list) for key in ("images", "annotations"))
+
+
+def _read(request: Request) -> Iterator[Record]:
+    path = request.path
+    files = _files(path) if path.is_dir() else {path.stem.removeprefix("instances_"): path}
+    for split in request.splits(files):
+        yield from _read_file(request, files[split], split, len(files) > 1)
+
+
+def _read_file(request: Request, path: Path, split: str, tag_split: bool) -> Iterator[Record]:
+    content = read_json(path)
+    try:
+        names = {category["id"]: str(category["name"]) for category in content["categories"]}
+        images = sorted(content["images"], key=lambda image: image["id"])  # as pycocotools orders tied scores
+        annotations = defaultdict(list)
+        for annotation in content["annotations"]:
+            annotations[annotation["image_id"]].append(annotation)
+        root = path.absolute().parent.parent
+        folder = request.image_folder(
+            path, [image["file_name"] for image in images[:20]], [root / split, root / "images" / split]
+        )
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path}: is not a COCO instances file ({error!r})") from None
+    common = {"label_set": tuple(names.values()), "category_ids": tuple(names), "split": split if tag_split else None}
+
+    def record(image: Fields) -> Fields:
+        objects = [_object(annotation, names) for annotation in annotations.pop(image["id"], [])]
+        size = {"width": image.get("width"), "height": image.get("height")}
+        return {"id": image["id"], "image": image["file_name"], "answer": objects, **size, **common}
+
+    for image in images:
+        yield Record(str(path), f"image {image['id']}", attempt(record, image), folder)
+    for image_id in annotations:
+        yield Record(str(path), f"image {image_id}", "has annotations but is not under 'images'")
+
+
+def _object(annotation: Fields, names: dict[Any, str]) -> Fields:
+    if annotation["category_id"] not in names:
+        raise ValueError(f"category_id {annotation['category_id']} is not under 'categories'")
+    box = Box.from_xywh(*read_numbers(annotation["bbox"], 4, "a box [x, y, width, height]"))
+    label = names[annotation["category_id"]]
+    return {"bbox": list(box), "label": label, "crowd": bool(annotation.get("iscrowd")), "area": annotation.get("area")}
+
+
+COCO = FolderLayout("coco", _recognises, _read)

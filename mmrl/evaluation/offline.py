@@ -1,0 +1,68 @@
+"""Scoring predictions that were made elsewhere. No model runs, and torch is not imported."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mmrl.console import say
+from mmrl.datasets.loading import load_dataset
+from mmrl.datasets.records import normalised
+from mmrl.datasets.sample import Sample
+from mmrl.datasets.tables import Row, read_rows
+from mmrl.errors import UserError, brief, raise_problems
+from mmrl.evaluation.scores import Scores, summarise
+from mmrl.evaluation.target import Target
+from mmrl.media.geometry import Size
+from mmrl.media.view import View
+from mmrl.scoring.rubric import Rubric
+
+RESPONSE_FIELDS = ("response", "model_output")  # the second is VLM-R1's
+
+
+def score_file(target: Target, path: Path, view_of: Callable[[Size | None], View], needs_size: bool) -> Scores:
+    rubric = Rubric(target.settings)
+    task = rubric.task
+    dataset = load_dataset(target.source, task, media="sizes")
+    samples = dataset.samples
+    if task.spatial and needs_size:
+        problem = "has neither 'width' and 'height' nor a readable image, which converting the coordinates needs"
+        raise_problems([f"{sample.where}: {problem}" for sample in samples if sample.size is None])
+
+    try:
+        rows = [(number, normalised(row)) for number, row in read_rows(path)]
+        predictions = task.read_submission(rows, samples)
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+    if predictions is not None:
+        rewards = [0.0 if p is None else task.reward(p, sample) for p, sample in zip(predictions, samples, strict=True)]
+    else:
+        responses = _responses(rows, path, samples, dataset.left_out)
+        if missing := sum(str(sample.id) not in responses for sample in samples):
+            say(f"{missing} of {len(samples)} samples have no prediction in {path}; they count as wrong.")
+        grades = [rubric.grade(responses.get(str(s.id), ""), s, view_of(s.size)) for s in samples]
+        predictions, rewards = [grade.prediction for grade in grades], [grade.terms["accuracy"] for grade in grades]
+    return summarise(task, target, dataset, predictions, rewards)
+
+
+def _responses(rows: Sequence[Row], path: Path, samples: Sequence[Sample], left_out: set[str]) -> dict[str, str]:
+    """By id. Rows without ids go with records that had none, which are numbered from 0."""
+    known = {str(sample.id) for sample in samples} | left_out
+    by_position = not any("id" in row for _, row in rows)
+    if rows and by_position and known != set(map(str, range(len(rows)))):
+        raise UserError(f"{path}: has no 'id' field. Each row needs 'id' and 'response'.")
+    responses: dict[str, str] = {}
+    problems = []
+    for position, (number, row) in enumerate(rows):
+        id_ = str(position if by_position else row.get("id"))
+        field = next((name for name in RESPONSE_FIELDS if name in row), None)
+        if field is None:
+            problems.append(f"{path}, row {number}: has no 'response' (its fields: {', '.join(row)})")
+        elif isinstance(row[field], dict | list):
+            problems.append(f"{path}, row {number}: 'response' should be the model's text, not {brief(row[field])}")
+        elif id_ in responses:
+            problems.append(f"{path}, row {number}: duplicate id '{id_}'")
+        elif id_ not in known:
+            problems.append(f"{path}, row {number}: id '{id_}' is not in the data, whose first id is '{samples[0].id}'")
+        else:
+            responses[id_] = "" if row[field] is None else str(row[field])
+    raise_problems(problems)
+    return responses

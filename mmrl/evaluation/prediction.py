@@ -1,0 +1,108 @@
+"""`mmrl predict`: a model's answers for unlabelled images, in pixels of the originals."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmrl import files
+from mmrl.config.schema import Source
+from mmrl.datasets.dataset import Dataset
+from mmrl.datasets.loading import attach_media
+from mmrl.datasets.reading import read_dataset
+from mmrl.datasets.sample import Sample
+from mmrl.errors import UserError, raise_problems
+from mmrl.evaluation.asking import Overrides, Respondent, trained_task
+from mmrl.media.images import SUFFIXES, find_images
+from mmrl.media.probe import ImageFile
+from mmrl.models.manifest import Manifest, model_location, read_manifest
+from mmrl.scoring.registry import is_trusted
+
+
+def run_prediction(
+    model: str,
+    source: Source,
+    out: Path,
+    task: str | None,
+    question: str | None,
+    options: Mapping[str, Any],
+    overrides: Overrides,
+) -> list[dict[str, Any]]:
+    _check_replaceable(out)
+    manifest = read_manifest(model_location(model)) or Manifest()
+    task = task or _only_task(model, manifest)
+    trained = trained_task(manifest, task)
+    respondent = Respondent.of(model, task, options, overrides, manifest)
+
+    dataset = _unlabelled(source)
+    attach_media(dataset, respondent.rubric.task, "all")
+    raise_problems(dataset.problems)
+    for sample in dataset.samples:
+        sample.answer = None
+        sample.question = question or sample.question
+        if trained and not question:
+            sample.question = sample.question or trained.question or ""
+            sample.options = sample.options or tuple(trained.options)
+        if trained:
+            sample.label_set = sample.label_set or tuple(trained.labels)
+        if not sample.question and not respondent.rubric.task.default_question:
+            raise UserError(
+                f"{sample.where}: has no question, and {model} was not trained on one alone. Give --question."
+            )
+    respondent.check(dataset.samples)
+
+    partial = out.with_name(f"{out.name}.{respondent.fingerprint(dataset.samples)}{files.PARTIAL}")
+    rows = [
+        {
+            **respondent.row(sample, response),
+            "image": _paths(sample),
+            "question": respondent.rubric.task.question(sample),
+        }
+        for sample, response in zip(dataset.samples, respondent.respond(dataset.samples, partial), strict=True)
+    ]
+    files.write_text(out, map(files.json_line, rows))
+    partial.unlink()
+    return rows
+
+
+def _check_replaceable(out: Path) -> None:
+    """Earlier predictions may be replaced, but a slip of the hand must not cost the labels."""
+    if out.is_dir():
+        raise UserError(f"{out}: is a folder; --out names the file to write")
+    if out.exists():
+        with out.open("rb") as file:
+            if (first := file.readline()) and b'"prediction":' not in first:
+                raise UserError(f"{out}: exists and does not hold predictions. Name another file.")
+
+
+def _only_task(model: str, manifest: Manifest) -> str:
+    tasks = list(dict.fromkeys(own.settings.task for own in manifest.tasks))
+    if len(tasks) != 1:
+        raise UserError(f"give --task: {model} " + (f"has learned {', '.join(tasks)}" if tasks else "names none"))
+    if not is_trusted(tasks[0]):
+        raise UserError(
+            f"{model} was trained on {tasks[0]}. mmrl runs no code that a model names: give that file with --task."
+        )
+    return tasks[0]
+
+
+def _unlabelled(source: Source) -> Dataset:
+    """An image, every image below a folder, or records."""
+    path = Path(str(source.path))
+    is_image = path.suffix.lower() in SUFFIXES
+    is_folder = path.is_dir() and not (path / "data.jsonl").exists() and not (source.format or source.split)
+    if not (is_image or is_folder):
+        return read_dataset(source)
+    images = [path] if is_image else find_images(path)
+    if not images:
+        raise UserError(f"{path}: holds no images")
+    folder = path.parent if is_image else path
+    names = [image.relative_to(folder).as_posix() for image in images[: source.limit]]
+    found = [ImageFile(os.fspath((folder / name).absolute())) for name in names]
+    return Dataset(
+        [Sample(name, "", images=(file,), file=str(folder), row=name) for name, file in zip(names, found, strict=True)]
+    )
+
+
+def _paths(sample: Sample) -> str | list[str]:
+    return sample.images[0].path if len(sample.images) == 1 else [image.path for image in sample.images]

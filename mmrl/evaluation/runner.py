@@ -1,0 +1,45 @@
+"""`mmrl eval`: a model, and perhaps a baseline, on a benchmark or the user's data."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from mmrl import files
+from mmrl.datasets.dataset import Dataset
+from mmrl.datasets.loading import load_dataset
+from mmrl.evaluation.asking import Overrides, Respondent
+from mmrl.evaluation.scores import Scores, subgroups, summarise
+from mmrl.evaluation.target import Target
+from mmrl.models.manifest import Manifest, model_location, read_manifest
+from mmrl.scoring.rubric import Grade
+
+
+def run_evaluation(model: str, target: Target, baseline: str | None, overrides: Overrides, out: Path) -> Scores:
+    ours = Respondent.of(model, target.task, target.task_options, overrides, Manifest())
+    theirs = None
+    if baseline:  # one that mmrl has not trained gets our prompt and limits, so that only the weights differ
+        manifest = read_manifest(model_location(model)) or Manifest()
+        theirs = Respondent.of(baseline, target.task, ours.rubric.settings.task_options, overrides, manifest)
+    dataset = load_dataset(target.source, ours.rubric.task, purpose="eval")
+    subgroups(dataset.samples, target.group_by)
+    for respondent in filter(None, (ours, theirs)):
+        respondent.check(dataset.samples)
+
+    path, grades = _grade(ours, model, target, dataset, out)
+    their_predictions = (
+        [grade.prediction for grade in _grade(theirs, str(baseline), target, dataset, out)[1]] if theirs else None
+    )
+    predictions, rewards = [grade.prediction for grade in grades], [grade.terms["accuracy"] for grade in grades]
+    scores = summarise(ours.rubric.task, target, dataset, predictions, rewards, their_predictions)
+    scores.predictions = str(path)
+    files.write_versioned(path.with_suffix(".scores.json"), dataclasses.asdict(scores))
+    return scores
+
+
+def _grade(respondent: Respondent, name: str, target: Target, dataset: Dataset, out: Path) -> tuple[Path, list[Grade]]:
+    short = Path(name).resolve().parent.name if Path(name).name == "final" else Path(name).resolve().name
+    path = out / re.sub(r"[^\w.+-]+", "_", f"{short}-{target.name}-{respondent.fingerprint(dataset.samples)}.jsonl")
+    answered = zip(dataset.samples, respondent.respond(dataset.samples, path), strict=True)
+    return path, [
+        respondent.rubric.grade(text, sample, respondent.family.view(sample.size)) for sample, text in answered
+    ]

@@ -1,0 +1,142 @@
+"""Labelled boxes, in a record's answer and in a model's text."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mmrl.datasets.sample import Sample
+from mmrl.errors import brief
+from mmrl.media.geometry import Box, Size
+from mmrl.media.view import View
+from mmrl.scoring.json_text import single_json
+from mmrl.scoring.locations import coordinate_runs, read_box, read_numbers, repaired_box
+from mmrl.scoring.task import Flaw
+from mmrl.scoring.text import plain
+
+MAX_OBJECTS = 500  # in one response
+BOX_KEYS = ("bbox_2d", "bbox", "box_2d", "box")
+NOTHING = {"none", "null", "nothing", "no objects", "there are none"}
+_TAGGED = re.compile(r"(?:<ref>|<\|object_ref_start\|>)([^<]{1,500})(?:</ref>|<\|object_ref_end\|>)")
+
+
+@dataclass(frozen=True, slots=True)
+class Object:
+    box: Box
+    label: str
+    crowd: bool = False  # a region of several, or a doubtful one: neither asked for nor held against a model
+    area: float | None = None  # COCO sorts objects into sizes by their masks' areas
+    score: float = 1.0
+
+    def as_json(self) -> dict[str, Any]:
+        optional = {"crowd": self.crowd, "area": self.area}
+        return {"bbox": self.box, "label": self.label, **{key: value for key, value in optional.items() if value}}
+
+
+def says_nothing(text: str) -> bool:
+    return plain(text.strip("` \n").removeprefix("json")) in NOTHING
+
+
+def box_field(item: dict[str, Any]) -> Any:
+    return next((item[key] for key in BOX_KEYS if key in item), None)
+
+
+def read_objects(answer: Any) -> list[Object]:
+    items = answer
+    if isinstance(answer, str):
+        items = [] if says_nothing(answer) else single_json(answer)
+    if not isinstance(items, list) or not all(
+        isinstance(item, dict) and item.get("label") is not None for item in items
+    ):
+        raise ValueError(f'expected a list of {{"bbox": [x1, y1, x2, y2], "label": ...}}, not {brief(answer)}')
+    for item in (item for item in items if not isinstance(item.get("area") or 0, int | float)):
+        raise ValueError(f"'area' should be a number, not {brief(item['area'])}")
+    return [
+        Object(
+            read_box(box_field(item)),
+            str(item["label"]),
+            bool(item.get("crowd") or item.get("iscrowd")),
+            item.get("area"),
+        )
+        for item in items
+    ]
+
+
+def repaired_objects(objects: list[Object], size: Size | None, flaws: Counter[str]) -> list[Object]:
+    kept = []
+    for item in objects:
+        try:
+            kept.append(replace(item, box=repaired_box(item.box, size, flaws)))
+        except Flaw as flaw:
+            flaws[f"{flaw.kind}, box skipped"] += 1
+    return kept
+
+
+def boxes_by_label(sample: Sample, flaws: Counter[str]) -> dict[str, list[Box]] | None:
+    """For a record with detection labels, each label's boxes, unless it has a crowd. Else None."""
+    answer = sample.answer
+    if not isinstance(answer, list) or not all(isinstance(item, dict) and "label" in item for item in answer):
+        return None
+    if not answer and sample.question and not sample.label_set:
+        return None
+    objects = repaired_objects(read_objects(answer), sample.size, flaws)
+    crowded, boxes = {item.label for item in objects if item.crowd}, defaultdict(list)
+    for item in objects:
+        if item.label not in crowded:
+            boxes[item.label].append(item.box)
+    if crowded:
+        flaws["label with a crowd region, no question made"] += len(crowded)
+    if not objects:
+        flaws["image without objects, no question made"] += 1
+    return boxes
+
+
+def about_label(sample: Sample, label: str, question: str, answer: Any) -> Sample:
+    """A sample made from one label of a detection record."""
+    extra = {key: value for key, value in sample.extra.items() if key != "category_ids"}
+    return replace(sample, id=f"{sample.id}/{label}", question=question, answer=answer, label_set=(), extra=extra)
+
+
+def parse_objects(text: str, view: View) -> list[Object] | None:
+    """A JSON list, a family's own tagged boxes, or "None". One bad item spoils the whole answer."""
+    if says_nothing(text):
+        return []
+    try:
+        pairs = _tagged_pairs(text) if _TAGGED.search(text) else _json_pairs(text)
+        objects = [Object(view.original_box(*read_numbers(box, 4, "a box")), label) for box, label in pairs]
+    except ValueError:
+        return None
+    return objects if len(objects) <= MAX_OBJECTS else None
+
+
+def best_pairs(gains: NDArray[np.float64]) -> list[tuple[int, int]]:
+    """The one-to-one matching of rows and columns with the largest total gain."""
+    from scipy.optimize import linear_sum_assignment
+
+    return list(zip(*linear_sum_assignment(gains, maximize=True), strict=True)) if gains.size else []
+
+
+def _json_pairs(text: str) -> list[tuple[Any, str]]:
+    value = single_json(text)
+    items = value.get("objects", [value]) if isinstance(value, dict) else value
+    if not isinstance(items, list) or not all(
+        isinstance(item, dict) and isinstance(item.get("label"), str) for item in items
+    ):
+        raise ValueError("not a list of labelled boxes")
+    return [(box_field(item), item["label"]) for item in items]
+
+
+def _tagged_pairs(text: str) -> list[tuple[Any, str]]:
+    _, *parts = _TAGGED.split(text)
+    pairs = [
+        (run[start : start + 4], label)
+        for label, boxes in zip(parts[::2], parts[1::2], strict=True)
+        for run in coordinate_runs(boxes)
+        for start in range(0, len(run), 4)
+    ]
+    if not pairs:
+        raise ValueError("labels without boxes")
+    return pairs

@@ -1,0 +1,140 @@
+"""Put a cut-up picture back together. Puzzles are made from any pictures, so no labels are needed."""
+
+import hashlib
+import io
+import random
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from PIL import Image, ImageDraw
+from pydantic import Field
+
+from mmrl.datasets.records import store_image
+from mmrl.datasets.sample import Sample
+from mmrl.datasets.tables import structured
+from mmrl.errors import UserError, brief
+from mmrl.media.images import load_image
+from mmrl.media.probe import ImageFile
+from mmrl.media.view import View
+from mmrl.scoring.choices import LETTERS, listing, read_choice, single_choice
+from mmrl.scoring.task import Example, Flaw, Task
+from mmrl.scoring.text import unboxed
+
+from ._scenes import SIZE
+
+Side = Annotated[int, Field(ge=1, le=8)]
+# By the signs of the second patch's offset from the first, in rows and in columns.
+RELATIONS = {
+    (-1, -1): "above and left",
+    (-1, 0): "above",
+    (-1, 1): "above and right",
+    (0, -1): "left",
+    (0, 1): "right",
+    (1, -1): "below and left",
+    (1, 0): "below",
+    (1, 1): "below and right",
+}
+MIN_PATCH_SIDE = 8
+Answer = list[int] | str
+
+
+@dataclass
+class Jigsaw(Task[Answer]):
+    rows: Side = 2
+    columns: Side = 2
+    puzzle: Literal["full", "pair"] = "full"  # order all patches, or say how two of them lie
+
+    def __post_init__(self) -> None:
+        if self.rows * self.columns < 2:
+            raise UserError("options of task jigsaw: rows times columns must be at least 2")
+
+    def derive(self, sample: Sample, flaws: Counter[str]) -> Iterable[Sample]:
+        """A record that is not a puzzle yet gives one from its image. The image's bytes decide the shuffle."""
+        if len(sample.images) != 1 or (sample.question and sample.answer is not None):
+            return (sample,)
+        image = load_image(sample.image.path)
+        seed = hashlib.sha256(Path(sample.image.path).read_bytes()).hexdigest()
+        example = self._cut(image, random.Random(seed))
+        images = tuple(ImageFile(_stored(part)) for part in example.images)
+        options = tuple(example.fields.get("options", ()))
+        made = {"question": example.question, "answer": example.answer, "images": images, "options": options}
+        return (replace(sample, **made, size=None, label_set=(), extra={}),)
+
+    def read_answer(self, sample: Sample) -> Answer:
+        if sample.options:
+            return read_choice(sample.answer, sample.options)
+        answer = structured(sample.answer)
+        order = _permutation(" ".join(map(str, answer)) if isinstance(answer, list) else str(answer))
+        if order is None or len(order) < 2:
+            raise ValueError(f"the answer should hold each of 1 to n once, not {brief(sample.answer)}")
+        return order
+
+    def question(self, sample: Sample) -> str:
+        return f"{sample.question}\n{listing(sample.options)}".strip()
+
+    def instruction(self, sample: Sample, view: View) -> str:
+        return "Answer with the option's letter." if sample.options else "Answer with the numbers, separated by spaces."
+
+    def parse(self, text: str, sample: Sample, view: View) -> Answer | None:
+        return single_choice(text, sample.options) if sample.options else _permutation(unboxed(text) or "")
+
+    def reward(self, prediction: Answer, sample: Sample) -> float:
+        if len(prediction) != len(sample.answer):
+            return 0.0
+        return sum(given == wanted for given, wanted in zip(prediction, sample.answer, strict=True)) / len(prediction)
+
+    def measure(self, prediction: Answer | None, sample: Sample) -> dict[str, float]:
+        placed = 0.0 if prediction is None else self.reward(prediction, sample)
+        return {"accuracy": float(placed == 1)} | ({} if sample.options else {"patch_accuracy": placed})
+
+    def reference(self, sample: Sample, view: View) -> str:
+        return " ".join(map(str, sample.answer))
+
+    def labels(self, sample: Sample) -> list[str]:
+        return [" ".join(map(str, sample.answer))]
+
+    def generate(self, rng: random.Random) -> Example:
+        """Rings around the centre, whose curves show where each patch belongs."""
+        image = Image.new("RGB", SIZE, "white")
+        centre = (rng.randint(216, 296), rng.randint(216, 296))
+        for radius in range(420, 0, -rng.randint(50, 80)):
+            ImageDraw.Draw(image).circle(centre, radius, tuple(rng.randint(0, 255) for _ in range(3)))
+        return self._cut(image, rng)
+
+    def _cut(self, image: Image.Image, rng: random.Random) -> Example:
+        width, height = image.width // self.columns, image.height // self.rows
+        if min(width, height) < MIN_PATCH_SIDE:
+            raise Flaw("image too small to cut", f"the image is too small to cut into {self.rows} by {self.columns}")
+        places = [(row, column) for row in range(self.rows) for column in range(self.columns)]
+        patches = [image.crop((c * width, r * height, (c + 1) * width, (r + 1) * height)) for r, c in places]
+        order = rng.sample(range(len(places)), len(places))
+        if self.puzzle == "pair":
+            possible = [key for key in RELATIONS if (self.rows > 1 or not key[0]) and (self.columns > 1 or not key[1])]
+            offset: Any = tuple((b > a) - (b < a) for a, b in zip(places[order[0]], places[order[1]], strict=True))
+            question = "These are two patches of one picture. Where did the second lie, seen from the first?"
+            fields = {"options": [RELATIONS[key] for key in possible]}
+            return Example(question, LETTERS[possible.index(offset)], [patches[index] for index in order[:2]], fields)
+        shuffled = Image.new("RGB", (width * self.columns, height * self.rows))
+        for (row, column), index in zip(places, order, strict=True):
+            shuffled.paste(patches[index], (column * width, row * height))
+        question = (
+            f"This picture was cut into {self.rows} rows and {self.columns} columns, numbered from 1 row by row, "
+            "and shuffled. For each patch as it lies now, give the number of its original place."
+        )
+        return Example(question, [index + 1 for index in order], [shuffled])
+
+
+def _permutation(text: str) -> list[int] | None:
+    """Only a whole ordering counts: "1 1 1 1" would always place one patch."""
+    numbers = [int(number[:4]) for number in re.findall(r"[0-9]+", text)]
+    return numbers if numbers and sorted(numbers) == list(range(1, len(numbers) + 1)) else None
+
+
+def _stored(image: Image.Image) -> str:
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=95, subsampling=0)
+    return store_image(content.getvalue())

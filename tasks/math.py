@@ -1,0 +1,91 @@
+"""Solve a problem. The answer is a number or a LaTeX expression, and any equivalent form is right."""
+
+import random
+import re
+from dataclasses import dataclass
+
+from PIL import Image, ImageDraw, ImageFont
+
+from mmrl.datasets.sample import Sample
+from mmrl.errors import brief
+from mmrl.media.view import View
+from mmrl.scoring.choices import listing, read_choice, single_choice
+from mmrl.scoring.symbolic import MAX_CHARACTERS, equivalent
+from mmrl.scoring.task import Example, Flaw, Task
+from mmrl.scoring.text import single_number, unboxed, without_lead_in
+
+from ._scenes import SIZE
+
+DECIMAL = re.compile(r"-?\d{1,15}(?:\.\d{1,6})?")
+INLINE = re.compile(r"\$\$?([^$]{1,1000})\$\$?|\\\(([^$]{1,1000}?)\\\)")
+PROSE = re.compile(r"(?<![\\{\w])(?!sqrt|sin|cos|tan|log|exp|pi\b)(?:[A-Za-z]{3,}|is|or)\b")
+
+
+@dataclass
+class Math(Task[str]):
+    def read_answer(self, sample: Sample) -> str:
+        if sample.options:
+            return read_choice(sample.answer, sample.options)
+        if isinstance(sample.answer, bool) or not isinstance(sample.answer, str | int | float):
+            raise ValueError(f"the answer should be a number or LaTeX, not {brief(sample.answer)}")
+        answer = (unboxed(str(sample.answer)) or "").strip().strip("$").strip()
+        if not DECIMAL.fullmatch(answer) and not equivalent(answer, answer):
+            raise Flaw(
+                "answer that math-verify cannot read", f"math-verify cannot read the answer {brief(sample.answer)}"
+            )
+        return answer
+
+    def question(self, sample: Sample) -> str:
+        return f"{sample.question}\n{listing(sample.options)}".strip()
+
+    def instruction(self, sample: Sample, view: View) -> str:
+        return f"Put the {'letter of the right option' if sample.options else 'final answer'} in \\boxed{{}}."
+
+    def parse(self, text: str, sample: Sample, view: View) -> str | None:
+        if sample.options:
+            return single_choice(text, sample.options)
+        expression = unboxed(text)
+        if expression == text:
+            expression = _stated_expression(text)
+        return expression if expression and len(expression) <= MAX_CHARACTERS else None
+
+    def reward(self, prediction: str, sample: Sample) -> float:
+        if prediction == sample.answer or sample.options:
+            return float(prediction == sample.answer)
+        if DECIMAL.fullmatch(prediction) and DECIMAL.fullmatch(sample.answer):
+            return float(float(prediction) == float(sample.answer))
+        return float(equivalent(sample.answer, prediction))
+
+    def reference(self, sample: Sample, view: View) -> str:
+        return f"\\boxed{{{sample.answer}}}"
+
+    def generate(self, rng: random.Random) -> Example:
+        width, height = rng.randint(2, 9), rng.randint(2, 9)
+        image = Image.new("RGB", SIZE, "white")
+        pen, font = ImageDraw.Draw(image), ImageFont.load_default(56)
+        left, top, right, bottom = 230 - 20 * width, 230 - 20 * height, 230 + 20 * width, 230 + 20 * height
+        pen.rectangle((left, top, right, bottom), outline="black", width=5)
+        pen.text((230, bottom + 40), str(width), "black", font, anchor="mm")
+        pen.text((right + 40, 230), str(height), "black", font, anchor="mm")
+        measure, answer = rng.choice([("area", width * height), ("perimeter", 2 * (width + height))])
+        return Example(
+            f"What is the {measure} of the rectangle?", answer, [image], self.generated_fields(width, height)
+        )
+
+    def generated_fields(self, width: int, height: int) -> dict[str, object]:
+        return {"reasoning": f"The sides are {width} and {height}."}
+
+
+def _stated_expression(text: str) -> str | None:
+    """The one formula or number of a short answer. math-verify would take the last of several."""
+    text = without_lead_in(text).rstrip(". ")
+    if formulas := {dollars or brackets for dollars, brackets in INLINE.findall(text[: 10 * MAX_CHARACTERS])}:
+        return (
+            formulas.pop().strip()
+            if len(formulas) == 1 and not re.search(r"\d", INLINE.sub("", text[: 10 * MAX_CHARACTERS]))
+            else None
+        )
+    if not PROSE.search(text):
+        return text
+    number = single_number(text)
+    return None if number is None else f"{number:.15g}"

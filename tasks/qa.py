@@ -1,0 +1,171 @@
+"""Answer a question: by choice, with a number, with an estimate, in a word or in free text."""
+
+import functools
+import random
+import re
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
+
+from mmrl.datasets.sample import Sample
+from mmrl.errors import brief, suggestion
+from mmrl.media.drawing import Canvas
+from mmrl.media.view import View
+from mmrl.scoring.choices import UNLISTED_LETTERS, listing, read_choice, single_choice, single_mention
+from mmrl.scoring.task import Example, Task
+from mmrl.scoring.text import plain, same_phrase, single_number, unboxed
+
+from ._scenes import COLOURS, distinct_shapes, paint
+from .ocr import word_accuracy
+
+Kind = Literal["choice", "number", "regression", "short", "free", "ocr"]
+INSTRUCTIONS: dict[Kind, str] = {
+    "choice": "Answer with the option's letter.",
+    "number": "Answer with a number.",
+    "regression": "Answer with a number.",
+    "short": "Answer with a word or a short phrase.",
+    "free": "",
+    "ocr": "Answer with the text alone.",
+}
+# A record's `problem_type`, in mmrl's words or in Video-R1's.
+PROBLEM_TYPES: dict[str, Kind] = {kind: kind for kind in INSTRUCTIONS}
+PROBLEM_TYPES |= {"multiple choice": "choice", "numerical": "number", "free-form": "free"}
+NUMERIC = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?")
+MIN_FREE_WORDS = 4
+MAX_FREE_CHARACTERS = 10_000  # the longest common subsequence takes quadratic time
+
+
+class Answer(NamedTuple):
+    kind: Kind
+    accepted: tuple[Any, ...]
+
+    def as_json(self) -> Any:
+        return self.accepted[0] if len(self.accepted) == 1 else self.accepted
+
+
+@dataclass
+class Qa(Task[str | float]):
+    kind: Kind | None = None  # for records without `problem_type`; by default it follows from the answer
+
+    def read_answer(self, sample: Sample) -> Answer:
+        given = sample.answer if isinstance(sample.answer, list) and not sample.options else [sample.answer]
+        given = [{True: "yes", False: "no"}[one] if isinstance(one, bool) else one for one in given]
+        if not given or not all(isinstance(one, str | int | float) and str(one).strip() for one in given):
+            raise ValueError(
+                f"the answer should be text, a number or a list of accepted ones, not {brief(sample.answer)}"
+            )
+        kind = self._stated_kind(sample) or _kind_of(given)
+        if kind == "choice":
+            return Answer(kind, tuple(read_choice(one, sample.options) for one in given))
+        if kind in ("number", "regression"):
+            numbers = tuple(single_number(str(one)) for one in given)
+            if None in numbers:
+                raise ValueError(f"the answer should be a number, not {brief(sample.answer)}")
+            return Answer(kind, tuple(int(n) if n == int(n) else n for n in numbers if n is not None))
+        return Answer(kind, tuple(str(one).strip() for one in given))
+
+    def question(self, sample: Sample) -> str:
+        return f"{sample.question}\n{listing(sample.options)}".strip()
+
+    def instruction(self, sample: Sample, view: View) -> str:
+        return INSTRUCTIONS[self._kind(sample)]
+
+    def parse(self, text: str, sample: Sample, view: View) -> str | float | None:
+        kind = self._kind(sample)
+        if kind == "choice":
+            return single_choice(text, sample.options)
+        if kind in ("number", "regression"):
+            return single_number(text)
+        if kind == "short":
+            return unboxed(text) or None
+        return text if len(text) <= MAX_FREE_CHARACTERS else None
+
+    def reward(self, prediction: str | float, sample: Sample) -> float:
+        return max(_agreement(sample.answer.kind, prediction, accepted) for accepted in sample.answer.accepted)
+
+    def reference(self, sample: Sample, view: View) -> str:
+        return str(sample.answer.accepted[0])
+
+    def labels(self, sample: Sample) -> list[str]:
+        return [] if sample.answer.kind in ("free", "ocr") else [str(sample.answer.accepted[0])]
+
+    def draw(self, canvas: Canvas, answer: Any) -> None:
+        canvas.caption(str(answer.accepted[0] if isinstance(answer, Answer) else answer))
+
+    def generate(self, rng: random.Random) -> Example:
+        shapes = distinct_shapes(rng, rng.randint(1, 3), (110, 200))
+        image, leftmost = paint(rng, shapes), min(shapes, key=lambda shape: shape.box.x1)
+        kind = self.kind or "choice"
+        if kind in ("number", "regression"):
+            return Example("How many shapes are there?", len(shapes), [image], {"problem_type": kind})
+        question = "What colour is the shape that reaches furthest left?"
+        if kind != "choice":
+            return Example(question, leftmost.colour, [image], {"problem_type": kind})
+        options = [leftmost.colour, *rng.sample([colour for colour in COLOURS if colour != leftmost.colour], 3)]
+        rng.shuffle(options)
+        return Example(question, "ABCD"[options.index(leftmost.colour)], [image], {"options": options})
+
+    def _stated_kind(self, sample: Sample) -> Kind | None:
+        if (stated := sample.extra.get("problem_type")) is None:
+            return "choice" if sample.options else self.kind
+        if (kind := PROBLEM_TYPES.get(str(stated).lower())) is None:
+            raise ValueError(f"unknown problem_type {brief(stated)}. {suggestion(str(stated), PROBLEM_TYPES)}")
+        return kind
+
+    def _kind(self, sample: Sample) -> Kind:
+        return sample.answer.kind if sample.answer else self._stated_kind(sample) or "short"
+
+
+def _kind_of(answers: list[Any]) -> Kind:
+    texts = [str(answer).strip() for answer in answers]
+    if all(not isinstance(answer, str) or NUMERIC.fullmatch(answer.strip()) for answer in answers):
+        return "number"
+    if all(len(text) == 1 and text in UNLISTED_LETTERS for text in texts):
+        return "choice"
+    return "free" if len(texts[0].split()) >= MIN_FREE_WORDS else "short"
+
+
+def _agreement(kind: Kind, given: Any, accepted: Any) -> float:
+    match kind:
+        case "choice":
+            return float(given == accepted)
+        case "number":
+            return float(round(given, 2) == round(accepted, 2) and (abs(accepted) >= 0.01 or given == accepted))
+        case "regression":
+            return 1.0 if given == accepted else max(0.0, 1 - abs(given - accepted) / (abs(accepted) + 1e-9))
+        case "ocr":
+            return word_accuracy(given, accepted)
+        case "free":
+            return (
+                1.0
+                if plain(given) == plain(accepted)
+                else fmean(s.fmeasure for s in _rouge().score(accepted, given).values())
+            )
+        case "short":
+            if plain(accepted) in ("yes", "no"):
+                return float(
+                    single_mention(given.partition(",")[0], ("yes", "no")) == plain(accepted) and not _hedges(given)
+                )
+            return float(same_phrase(given, accepted))
+
+
+def _hedges(text: str) -> bool:
+    """Whether "Yes, ..." goes on to say no, or the other way round."""
+    return {"yes", "no"} <= set(re.findall(r"\b(yes|no)\b(?=\s*(?:[,.;/]|or\b|$))", text.lower()))
+
+
+@functools.cache
+def _rouge() -> Any:
+    from nltk.stem.porter import PorterStemmer
+    from rouge_score.rouge_scorer import RougeScorer
+
+    stem = functools.lru_cache(maxsize=10_000)(PorterStemmer().stem)
+
+    class AnyScript:
+        """ROUGE's own tokenizer drops everything but Latin letters and digits."""
+
+        def tokenize(self, text: str) -> list[str]:
+            words = re.findall(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+", text.lower())
+            return [stem(word) if 3 < len(word) < 50 else word for word in words]
+
+    return RougeScorer(["rouge1", "rouge2", "rougeL"], tokenizer=AnyScript())
