@@ -92,7 +92,7 @@ def load_policy(
     elif settings.lora and for_training:
         adapter = peft.get_peft_model(model, _lora_config(model, settings))
     if settings.activation_checkpointing:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable()
     return Policy(model, family, adapter, adapter_base or name, bfloat16, media.cache_mb)
 
 

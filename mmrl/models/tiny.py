@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import transformers as hf
 from filelock import FileLock
+from numpy.typing import NDArray
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from mmrl.files import cache_folder, writing_folder
@@ -24,6 +25,7 @@ then give think user assistant system red green blue yellow purple orange circle
 triangles click type scroll action text bbox left right above below up down colour shape letter option tool call
 zoom frames seconds start end video when does before after detect objects empty if there is only name
 """.split()
+JSON_PIECES = """bbox_2d|point_2d|{"|[{"|": [|": "|", "|], "|]}|"}|"}]|"}, {"|[]|[[|]]|], [|, """.split("|")
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n"
     "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
@@ -40,8 +42,11 @@ TEXT = {
     "max_position_embeddings": 8192,
 }
 VISION = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
+GRID = 8  # patches along each side of a learned position embedding
 QWEN_VISION = {"depth": 2, "num_heads": 2}
-NORMALISATION = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+# Small inputs, near zero on a light background. With the usual ones, Adam's first steps on the wide patch embedding
+# drown the position embedding, and the model does not learn where things are.
+NORMALISATION = {"image_mean": [0.95] * 3, "image_std": [8.0] * 3}
 
 
 def tiny_folder(name: str) -> Path:
@@ -67,19 +72,29 @@ def _initialise(model: torch.nn.Module) -> None:
         noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(tuple(weight.shape))
         if weight.ndim == 1:
             weight.fill_(0 if name.endswith("bias") else 1)
+        elif "pos" in name and len(weight) == GRID**2:
+            weight.copy_(torch.from_numpy(_position_waves(weight.shape[1])))
         elif "embed_tokens" in name or "pos" in name:
-            weight.copy_(torch.from_numpy(0.3 * noise))
+            weight.copy_(torch.from_numpy(0.1 * noise))
         else:
             weight.copy_(torch.from_numpy(0.5 * noise / np.sqrt(weight[0].numel())))
 
 
+def _position_waves(width: int) -> NDArray[np.float64]:
+    """Sines and cosines of each patch's row and column, so that neighbours start out alike."""
+    angles = np.pi * np.outer((np.arange(GRID) + 0.5) / GRID, np.linspace(0.5, 4, width // 4))
+    waves = np.hstack([np.sin(angles), np.cos(angles)])
+    return np.hstack([waves.repeat(GRID, 0), np.tile(waves, (GRID, 1))])
+
+
 def _tokenizer(special: list[str], **named: str) -> Any:
     spellings = (form for word in WORDS for case in (word, word.capitalize()) for form in (case, f"Ġ{case}"))
-    vocabulary = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *spellings])
+    pieces = (piece.replace(" ", "Ġ") for piece in JSON_PIECES)
+    vocabulary = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *spellings, *pieces])
     core = Tokenizer(models.BPE({token: id_ for id_, token in enumerate(vocabulary)}, [], ignore_merges=True))
     core.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(r" ?[A-Za-z]+"), "isolated"),
+            pre_tokenizers.Split(Regex(r""" ?[A-Za-z]+(?:_2d)?|(?:[{}\[\]":,] ?)+"""), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )
@@ -127,7 +142,7 @@ def _smolvlm() -> tuple[Any, Any]:
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=tokenizer.pad_token_id,
     )
-    tile = {"max_image_size": {"longest_edge": 128}, "size": {"longest_edge": 512}}
+    tile = {"max_image_size": {"longest_edge": 128}, "size": {"longest_edge": 512}, **NORMALISATION}
     processor = hf.SmolVLMProcessor(
         hf.SmolVLMImageProcessor(**tile),
         tokenizer,
@@ -185,7 +200,7 @@ TINY_MODELS: dict[str, Callable[[], tuple[Any, Any]]] = {
     "tiny-qwen2-vl": lambda: _qwen("Qwen2VL", {"embed_dim": 64, "mlp_ratio": 2, "hidden_size": TEXT["hidden_size"]}),
     "tiny-qwen2.5-vl": lambda: _qwen("Qwen2_5_VL", {**_WIDTHS, "fullatt_block_indexes": [1], "tokens_per_second": 2}),
     "tiny-qwen3-vl": lambda: _qwen(
-        "Qwen3VL", {**_WIDTHS, "num_position_embeddings": 64, "deepstack_visual_indexes": [0]}, head_dim=32
+        "Qwen3VL", {**_WIDTHS, "num_position_embeddings": GRID**2, "deepstack_visual_indexes": [0]}, head_dim=32
     ),
     "tiny-internvl": _internvl,
     "tiny-llava": _llava,

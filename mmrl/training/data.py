@@ -91,7 +91,5 @@ def _load(name: str, settings: DatasetSettings, seed: int, generated: Path) -> T
         for flaw, count in dataset.flaws.items() if dataset else ():
             say(f"{name} ({side}): {flaw}: {count}")
     if held_out and (overlap := shared_images(train.samples, held_out.samples)):
-        say(
-            f"Warning: {name}: {len(overlap)} eval samples overlap with train, first {overlap[0].where}"
-        )
+        say(f"Warning: {name}: {len(overlap)} eval samples overlap with train, first {overlap[0].where}")
     return TaskData(name, rubric, train, held_out, eval_source)

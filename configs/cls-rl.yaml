@@ -1,0 +1,11 @@
+# CLS-RL: few-shot classification, with thinking.
+# Data: a folder of images with a subfolder for each class, under train/ and test/.
+model: {name: Qwen/Qwen2-VL-2B-Instruct, train_vision: true, activation_checkpointing: true}
+data:
+  - task: classification
+    train: classes
+    eval: classes
+    style: think
+    rewards: {format: 1}
+rollout: {group_size: 4, max_new_tokens: 1024}
+train: {method: grpo, steps: 200, prompts_per_step: 8, lr: 1.0e-6, kl: 0.04, micro_batch_tokens: 8192}

@@ -1,0 +1,11 @@
+# R1-SGG: scene graphs. The weight 9 restores the published scale of the label, box and edge terms.
+# Data: JosephZ/vg150_train_sgg_prompt, from the hub.
+model: {name: Qwen/Qwen2-VL-7B-Instruct, train_vision: true, activation_checkpointing: true}
+data:
+  - task: scene_graph
+    train: {path: JosephZ/vg150_train_sgg_prompt, split: train}
+    eval: {holdout: 0.005}
+    style: think
+    rewards: {accuracy: 9, format: 1}
+rollout: {group_size: 8, max_new_tokens: 1024}
+train: {method: grpo, steps: 1750, prompts_per_step: 32, lr: 3.0e-7, kl: 0, micro_batch_tokens: 8192}

@@ -1,0 +1,8 @@
+description: >-
+  AndroidControl test steps with low-level instructions. The action's kind and argument must match; a click must lie
+  within 0.14 of the labelled point, with each axis scaled to 1, as in GUI-R1.
+credit: Li et al., AndroidControl, Google DeepMind, 2024. In the layout of Lu et al., "UI-R1", 2025.
+task: gui
+data: {path: ac_test.json, format: android-control}
+download: Take dataset/ac_test.json from github.com/lll6gg/UI-R1, and name the screenshots' folder with --images.
+group_by: [action]

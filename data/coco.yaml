@@ -1,0 +1,5 @@
+description: COCO 2017 detection, 5,000 validation images and 80 classes. Scored by pycocotools.
+credit: Lin et al., "Microsoft COCO", 2014. Annotations by the COCO Consortium, CC BY 4.0.
+task: detection
+data: {path: coco, format: coco, split: val}
+download: Unpack val2017.zip and annotations_trainval2017.zip from cocodataset.org into one folder.

@@ -1,0 +1,4 @@
+description: RefCOCO+ referring expressions, splits val, testA and testB. Each sentence counts once, right at IoU 0.5.
+credit: Kazemzadeh et al., 2014; Yu et al., 2016. In the layout of lmms-eval's copy.
+task: grounding
+data: {path: lmms-lab-encoder/RefCOCOplus, format: refcoco, split: val}

@@ -1,0 +1,96 @@
+"""Small builders that many tests share."""
+
+import contextlib
+import io
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+from PIL import Image
+
+import mmrl.cli
+from mmrl.config.schema import Source, TaskSettings
+from mmrl.datasets.loading import load_dataset
+from mmrl.datasets.records import to_sample
+from mmrl.media.view import Dialect, View
+from mmrl.scoring.registry import load_task
+from mmrl.scoring.rubric import Rubric
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED_FAMILIES = ["tiny-smolvlm", "tiny-qwen2-vl", "tiny-qwen2.5-vl", "tiny-qwen3-vl", "tiny-internvl"]
+REAL_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+VARIED_TASK = f"{ROOT / 'tests' / 'varied_task.py'}:Varied"
+
+
+def run_cli(*arguments):
+    """The command line, in this process."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with (
+        mock.patch.object(sys, "argv", ["mmrl", *map(str, arguments)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            mmrl.cli.main()
+        except SystemExit as exit_:
+            code = exit_.code
+    return SimpleNamespace(code=code, out=out.getvalue(), err=err.getvalue())
+
+
+def cli_json(*arguments):
+    result = run_cli(*arguments, "--json")
+    assert result.code == 0, result.err
+    return json.loads(result.out)
+
+
+def write_lines(path, rows):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def noise_image(path, size=(64, 48), seed=0):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    coarse = np.random.default_rng(seed).integers(0, 256, (6, 6, 3), dtype=np.uint8)
+    Image.fromarray(coarse).resize(size, Image.Resampling.BILINEAR).save(path)
+    return path
+
+
+def load(task, path, media="all", purpose=None, options=None, **source):
+    return load_dataset(Source(path=str(path), **source), load_task(task, options), media, purpose)
+
+
+def grade(task, answer, response, task_options=None, style="direct", coords="pixels", **fields):
+    """One response against one record's answer."""
+    rubric = Rubric(TaskSettings(task=task, task_options=task_options or {}, style=style))
+    sample = to_sample({"question": "?", "answer": answer, **fields}, 0, ".", "test", 1)
+    sample.answer = rubric.task.read_answer(sample)
+    return rubric.grade(response, sample, View(Dialect(coords), sample.size))
+
+
+def reward(*arguments, **keywords):
+    return grade(*arguments, **keywords).terms["accuracy"]
+
+
+def tiny_config(model="tiny-qwen2.5-vl", output="run", **sections):
+    """A run of a few seconds in which groups do not tie. Each keyword updates its section."""
+    config = {
+        "output": str(output),
+        "model": {"name": model} if isinstance(model, str) else model,
+        "media": {"max_pixels": 112 * 112},
+        "data": [{"task": VARIED_TASK, "name": "d", "train": {"generate": 6}, "eval": {"generate": 3}}],
+        "rollout": {"group_size": 4, "max_new_tokens": 6},
+        "train": {"steps": 3, "prompts_per_step": 2, "lr": 1e-3},
+    }
+    for name, value in sections.items():
+        config[name] = config.get(name, {}) | value if isinstance(value, dict) else value
+    return config

@@ -1,0 +1,174 @@
+"""The shared path computes what plain transformers computes on each sequence alone."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from accelerate import Accelerator
+from helpers import REAL_MODEL, ROOT, SHARED_FAMILIES
+from reference import (
+    assert_same_gradients,
+    make_groups,
+    make_policy,
+    make_prompt,
+    our_gradients,
+    plain_gradients,
+    plain_log_probs,
+    plain_model,
+)
+
+from mmrl.rollout.distribution import Sampling
+from mmrl.rollout.episode import Episode, Group, Turn
+from mmrl.rollout.local import local_sampler
+from mmrl.training import passes
+from mmrl.training.learner import Learner
+
+VARIANTS = {
+    "lora": {"lora": {"rank": 4}},
+    "full": {},
+    "vision": {"train_vision": True},
+    "lora, vision, checkpointing": {"lora": {"rank": 4}, "train_vision": True, "activation_checkpointing": True},
+    "checkpointing": {"activation_checkpointing": True},
+}
+
+
+def make_learner(model, **sections):
+    policy, config = make_policy(model, **sections)
+    return policy, Learner(policy, config, Accelerator(cpu=True))
+
+
+@pytest.mark.parametrize("name", SHARED_FAMILIES)
+def test_prompt_ids_and_log_probs(name, tmp_path):
+    policy, learner = make_learner({"name": name, "lora": {"rank": 4}}, rollout={"temperature": 0.6})
+    groups, model = make_groups(policy, tmp_path), plain_model(policy)
+    assert policy.backbone is not None
+    rows = iter(learner.forward(groups, learner.distribution))
+    for group in groups:
+        for episode in group.episodes:
+            expected, ids = plain_log_probs(
+                model, policy.family.processor, group.prompt, episode, policy.banned_ids, 0.6
+            )
+            assert group.prompt.ids == ids
+            torch.testing.assert_close(next(rows)[: len(expected)], expected, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("name", SHARED_FAMILIES)
+def test_gradients(name, variant, tmp_path):
+    policy, learner = make_learner({"name": name, **VARIANTS[variant]})
+    groups = make_groups(policy, tmp_path)
+    expected = plain_gradients(policy, groups)
+    assert_same_gradients(our_gradients(policy, learner, groups), expected)
+    vision = [gradient for name, gradient in expected.items() if "vis" in name]
+    assert any(gradient.any() for gradient in vision) == policy.train_vision
+
+
+@pytest.mark.parametrize("name", SHARED_FAMILIES)
+def test_gradients_of_text_alone(name, tmp_path):
+    policy, learner = make_learner({"name": name, "train_vision": True})
+    groups = make_groups(policy, tmp_path, [[], []])
+    expected = plain_gradients(policy, groups)
+    assert_same_gradients(our_gradients(policy, learner, groups), expected)
+
+
+@pytest.mark.parametrize("name", SHARED_FAMILIES)
+def test_gradients_across_micro_batch_sizes(name, tmp_path, monkeypatch):
+    passes_run = []
+    for budget in (1, 150, 10_000):
+        policy, learner = make_learner({"name": name, "train_vision": True}, train={"micro_batch_tokens": budget})
+        monkeypatch.setattr(passes, "LOGITS_PER_CHUNK", budget * 20)
+        groups = make_groups(policy, tmp_path)
+        groups[2].episodes.append(Episode(turns=[Turn(list(range(30, 130)))], advantage=-1.0))
+        expected = plain_gradients(policy, groups)
+        assert_same_gradients(our_gradients(policy, learner, groups), expected)
+        passes_run.append(len(learner.prepare(groups)[0]))
+    assert passes_run[0] > len(groups) and passes_run[-1] == 1
+
+
+@pytest.mark.parametrize("model", [{"name": "tiny-llava"}, {"name": "tiny-qwen3-vl", "share_prompt": False}])
+def test_gradients_on_the_plain_path(model, tmp_path, capsys):
+    policy, learner = make_learner({**model, "train_vision": True}, max_pixels=200_000)
+    assert policy.backbone is None and "plain path" in capsys.readouterr().err
+    groups = make_groups(policy, tmp_path)
+    expected = plain_gradients(policy, groups)
+    assert_same_gradients(our_gradients(policy, learner, groups), expected)
+
+
+@pytest.mark.parametrize("name", [*SHARED_FAMILIES, "tiny-llava"])
+def test_sampler_log_probs(name, tmp_path):
+    policy, learner = make_learner(
+        {"name": name, "lora": {"rank": 4}}, max_pixels=200_000, rollout={"temperature": 0.7}
+    )
+    groups = [
+        Group(group.prompt, [Episode((g, i)) for i in range(g + 2)])
+        for g, group in enumerate(make_groups(policy, tmp_path))
+    ]
+    # With many stop tokens, rows finish at different times.
+    distribution = type(learner.distribution)(0.7, policy.banned_ids, list(range(60, 130)))
+    local_sampler(policy).start(groups, Sampling(distribution, 12)).sample_turn([e for g in groups for e in g.episodes])
+    model = plain_model(policy)
+    assert len({len(episode.ids) for group in groups for episode in group.episodes}) > 2
+    for group in groups:
+        for episode in group.episodes:
+            expected, _ = plain_log_probs(model, policy.family.processor, group.prompt, episode, policy.banned_ids, 0.7)
+            torch.testing.assert_close(torch.tensor(episode.sampler_logprobs), expected, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("name", SHARED_FAMILIES)
+def test_an_episode_goes_on_from_its_cache(name, tmp_path):
+    """Observations, one with an image, join the exact sampled ids, and only the model's own tokens are trained."""
+    policy, learner = make_learner({"name": name, "lora": {"rank": 4}})
+    groups = [
+        Group(group.prompt, [Episode((g, i)) for i in range(3)])
+        for g, group in enumerate(make_groups(policy, tmp_path)[:3])
+    ]
+    episodes = [episode for group in groups for episode in group.episodes]
+    session = local_sampler(policy).start(groups, Sampling(learner.distribution, 40))
+    session.sample_turn(episodes)
+    crop = make_prompt(policy, tmp_path, [(70, 120)], seed=9)
+    for index, episode in enumerate(episodes[::2]):
+        episode.turns.append(
+            Turn(crop.ids, crop.pictures, trained=False) if index % 2 else Turn([40, 41], trained=False)
+        )
+    tokens_read = []
+    policy.backbone.decoder.get_input_embeddings().register_forward_hook(
+        lambda _, ids, __: tokens_read.append(ids[0].numel())
+    )
+    session.sample_turn(episodes[::2])
+    assert sum(tokens_read) == sum(len(episode.turns[1].ids) + len(episode.turns[2].ids) for episode in episodes[::2])
+
+    model, rows = plain_model(policy), iter(learner.forward(groups, learner.distribution))
+    for group in groups:
+        for episode in group.episodes:
+            expected, _ = plain_log_probs(model, policy.family.processor, group.prompt, episode, policy.banned_ids)
+            torch.testing.assert_close(torch.tensor(episode.sampler_logprobs), expected, rtol=1e-4, atol=0)
+            torch.testing.assert_close(next(rows)[: len(expected)], expected, rtol=1e-4, atol=0)
+
+
+def test_two_processes_give_the_one_process_gradient(tmp_path):
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    result = subprocess.run(
+        [*launcher, ROOT / "tests" / "two_processes.py", tmp_path], capture_output=True, text=True, timeout=600
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.stdout.count("equal") == 2 * 3 * len(SHARED_FAMILIES)
+
+
+@pytest.mark.real_model
+def test_the_real_model(tmp_path):
+    policy, learner = make_learner({"name": REAL_MODEL, "lora": {"rank": 4}}, max_pixels=256 * 256)
+    group = Group(make_prompt(policy, tmp_path, [(300, 200)]), [Episode((i,), advantage=i - 0.5) for i in range(2)])
+    local_sampler(policy).start([group], Sampling(learner.distribution, 5)).sample_turn(group.episodes)
+    expected = plain_gradients(policy, [group])
+    batches, totals, _ = learner.prepare([group])
+    assert learner.backward(batches, totals, [])["logprob_gap"] < 1e-3
+    assert_same_gradients({name: weight.grad for name, weight in policy.trainable().items()}, expected)
+    assert policy.family.chat.decode(policy.family.chat.reply_ids("3")) == " 3"

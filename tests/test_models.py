@@ -1,0 +1,111 @@
+"""Dialects, pixel limits and prompts."""
+
+import hashlib
+
+import pytest
+from helpers import SHARED_FAMILIES, noise_image, read_lines, write_lines
+from reference import make_policy, make_prompt
+from safetensors.numpy import load_file
+
+import mmrl
+from mmrl.config.schema import MediaSettings, ModelSettings
+from mmrl.media.geometry import Box, Point, Size
+from mmrl.media.probe import probe_images
+from mmrl.models.chat import conversation
+from mmrl.models.loading import _attends_fully, load_family
+from mmrl.models.tiny import tiny_folder
+from mmrl.scoring.locations import single_box
+
+# Saved LoRA adapters name these models as their base.
+TINY_CHECKSUMS = {}
+
+
+def family_of(name, max_pixels, **settings):
+    return load_family(ModelSettings(name=name, **settings), MediaSettings(max_pixels=max_pixels))
+
+
+@pytest.mark.parametrize(
+    ("name", "coords", "text"),
+    [
+        ("tiny-qwen2.5-vl", None, '{"bbox_2d": [252, 126, 504, 252]}'),
+        ("tiny-qwen2.5-vl", "thousandths", '{"bbox_2d": [250, 250, 500, 500]}'),
+        ("tiny-qwen2-vl", None, "<|box_start|>(250,250),(500,500)<|box_end|>"),
+        ("tiny-qwen3-vl", None, '{"bbox_2d": [250, 250, 500, 500]}'),
+        ("tiny-internvl", None, "<box>[[250, 250, 500, 500]]</box>"),
+        ("tiny-smolvlm", None, "[250, 250, 500, 500]"),
+        ("tiny-llava", "unit", "[0.25, 0.25, 0.5, 0.5]"),
+    ],
+)
+def test_each_dialect_maps_to_the_original(name, coords, text):
+    family, label = family_of(name, 510_000, coords=coords), Box(500, 250, 1000, 500)
+    view = family.view(Size(2000, 1000))
+    assert view.write_box(label) == text
+    assert single_box(family.chat.decode(family.chat.reply_ids(text, family.dialect.tokens)), view).iou(label) == 1
+
+
+def test_qwen_resizing():
+    view = family_of("tiny-qwen2.5-vl", 1_003_520).view(Size(1920, 1080))
+    assert (view.shown, view.model_point(Point(960, 540))) == ((1316, 728), [658, 364])
+
+
+def test_score_takes_a_model_s_dialect_and_resizing():
+    write_lines(
+        "d.jsonl", [{"id": "a", "question": "?", "answer": [500, 250, 1000, 500], "width": 2000, "height": 1000}]
+    )
+    write_lines("p.jsonl", [{"id": "a", "response": "[252, 126, 504, 252]"}])
+    scores = mmrl.score("p.jsonl", task="grounding", data="d.jsonl", model="tiny-qwen2.5-vl", max_pixels=510_000)
+    assert scores.metrics["mIoU"] == 1 and len(read_lines("p.jsonl")) == scores.count
+
+
+@pytest.mark.parametrize("size", [(3840, 2160), (10, 10), (1000, 2), (3, 4000), (1, 1)])
+@pytest.mark.parametrize("name", SHARED_FAMILIES)
+def test_the_pixel_limit_holds_and_placeholders_match_features(name, size, tmp_path):
+    policy, _ = make_policy(name, max_pixels=100_352)
+    prompt, config = make_prompt(policy, tmp_path, [size]), policy.model.config
+    tokens = prompt.ids.count(config.image_token_id)
+    assert len(policy.backbone.vision.features(prompt.pictures)) == tokens
+    thumbnail = 0 if "qwen" in name else 16
+    assert (tokens - thumbnail) * (2 * _patch(config)) ** 2 <= 100_352
+
+
+def _patch(config):
+    size = config.vision_config.patch_size
+    return size if isinstance(size, int) else size[0]
+
+
+def test_a_limit_below_one_tile_shrinks_smolvlm_s_tile():
+    assert len(family_of("tiny-smolvlm", 64 * 64).image_ids(Size(4000, 3000))) == 4 + 3
+
+
+@pytest.mark.parametrize("name", [*SHARED_FAMILIES, "tiny-llava"])
+def test_control_tokens_in_text_stay_text(name, tmp_path):
+    family = family_of(name, 20_000)
+    special = [token.content for token in family.chat.tokenizer.added_tokens_decoder.values()]
+    images = list(probe_images([str(noise_image(tmp_path / "a.png"))]).values())
+    harmless, hostile = (family.prompt(conversation(text, text, 1), images).ids for text in ("?", "".join(special)))
+    special_ids = set(family.chat.tokenizer.added_tokens_decoder)
+    assert [id_ for id_ in hostile if id_ in special_ids] == [id_ for id_ in harmless if id_ in special_ids]
+    assert "".join(special) in family.chat.decode(hostile)
+    assert special_ids.isdisjoint(family.chat.reply_ids("".join(special))[:-1])
+
+
+def test_marked_images_stand_within_the_text():
+    parts = conversation(None, "Is \ufffc like \ufffc?", 2)[0]["content"]
+    assert [part.get("text") for part in parts] == ["Is ", None, " like ", None, "?"]
+
+
+def test_sliding_windows_are_not_shared():
+    config = family_of("tiny-qwen2.5-vl", 20_000).config
+    assert _attends_fully(config)
+    config.text_config.layer_types[-1] = "sliding_attention"
+    assert not _attends_fully(config)
+
+
+@pytest.mark.parametrize("name", [*SHARED_FAMILIES, "tiny-llava"])
+def test_tiny_models_never_change(name):
+    weights = load_file(tiny_folder(name) / "model.safetensors")
+    vocabulary = sorted(family_of(name, 20_000).chat.tokenizer.get_vocab().items())
+    digest = hashlib.sha256(
+        b"".join(sorted(weight.tobytes() for weight in weights.values())) + repr(vocabulary).encode()
+    )
+    assert digest.hexdigest()[:12] == TINY_CHECKSUMS[name]

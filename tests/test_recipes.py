@@ -1,0 +1,31 @@
+import pytest
+
+import mmrl
+from mmrl.config.plan import load_plan, recipe_files
+from mmrl.objectives.methods import build_objective
+from mmrl.scoring.registry import task_names
+from mmrl.scoring.rubric import Rubric
+
+CPU_RECIPES = [name for name in recipe_files() if name == "quickstart" or name.endswith("-cpu")]
+
+
+@pytest.mark.parametrize("name", recipe_files())
+def test_a_recipe_validates(name):
+    for stage in load_plan(name).stages:
+        assert build_objective(stage.train).kl >= 0
+        for dataset in stage.data:
+            assert Rubric(dataset).weights["accuracy"] > 0
+
+
+def test_every_task_has_a_cpu_recipe():
+    assert {load_plan(name).stages[0].data[0].task for name in CPU_RECIPES} == set(task_names())
+
+
+@pytest.mark.parametrize("name", CPU_RECIPES)
+def test_a_cpu_recipe_runs_two_steps_of_each_stage(name):
+    stages = load_plan(name).stages
+    steps = [f"stages.{index}.train.steps=2" for index in range(len(stages))] if stages[1:] else ["train.steps=2"]
+    model = [] if stages[0].model.name.startswith("tiny-") else ["model.name=tiny-smolvlm", "media.max_pixels=16384"]
+    result = mmrl.train(name, *steps, *model, "data.0.train.generate=16", "data.0.eval.generate=2")
+    assert [row["step"] for row in result.metrics] == list(range(2 * len(stages) + 1))
+    assert result.before.keys() == result.after.keys() != set()
