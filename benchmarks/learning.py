@@ -72,9 +72,8 @@ def main() -> None:
             swapped = with_swapped_images(samples, output / "swapped.jsonl")
             scores = mmrl.evaluate(output, task=data.rubric.settings.task, data=swapped, out=output / "evals")
             for name, (low, high) in scores.intervals.items():
-                print(
-                    f"| {seed}, swapped | {scores.count} | {name} | | {scores.metrics[name]:.3f} [{low:.3f}, {high:.3f}] | |"
-                )
+                figure = f"{scores.metrics[name]:.3f} [{low:.3f}, {high:.3f}]"
+                print(f"| {seed}, swapped | {scores.count} | {name} | | {figure} | |")
     if len(arguments.seeds) > 1 and last.data[0].eval.generate:  # only then does each seed have samples of its own
         report("all", data.rubric.task, *pooled)
 

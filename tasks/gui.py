@@ -158,7 +158,7 @@ def _parse_action(text: str) -> Action | None:
     if command and ACTIONS[kind] != "point":
         argument = command[2].strip(" .)\"'")
         return Action(kind, text=argument or None) if ACTIONS[kind] or not argument else None
-    runs = coordinate_runs(text)
+    runs = list(set(coordinate_runs(text)))
     if len(runs) != 1 or len(runs[0]) not in (2, 4):
         return None
     return Action(kind, Point(*runs[0]) if len(runs[0]) == 2 else Box(*runs[0]))

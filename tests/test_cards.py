@@ -13,7 +13,7 @@ from mmrl.evaluation.benchmarks import card_files
 
 
 def picture():
-    return Image.open(noise_image("a.png", (200, 100)))
+    return Image.open(noise_image("a.png", (200, 100))).copy()  # without its file name, so that it is embedded
 
 
 def as_on_the_hub(split, rows):
@@ -101,7 +101,7 @@ def android_control():
 
 
 def vstar():
-    text = "What colour is the cup?\n(A) red\n(B) light blue\nAnswer with the option's letter from the given choices directly."
+    text = "What colour is the cup?\n(A) red\n(B) light blue\nAnswer with the option's letter."
     row = {"question_id": "0", "image": picture(), "text": text, "label": "B", "category": "direct_attributes"}
     return as_on_the_hub("test", [row]), {"0": "light blue"}, 1
 

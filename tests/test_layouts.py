@@ -84,9 +84,8 @@ def test_yolo_gives_what_voc_gives(shared_data, layout):
         lines = []
         for item in ElementTree.parse(shared_data / f"voc_bccd/Annotations/{sample.id}.xml").iter("object"):
             x1, y1, x2, y2 = (float(corner.text) for corner in item.find("bndbox"))
-            lines.append(
-                f"{names.index(item.findtext('name'))} {(x1 + x2) / 1280} {(y1 + y2) / 960} {(x2 - x1) / 640} {(y2 - y1) / 480}\r\n"
-            )
+            box = f"{(x1 + x2) / 1280} {(y1 + y2) / 960} {(x2 - x1) / 640} {(y2 - y1) / 480}"
+            lines.append(f"{names.index(item.findtext('name'))} {box}\r\n")
         Path("yolo", labels, f"{sample.id}.txt").write_text("".join(lines))
         Path("yolo", images, f"{sample.id}.jpg").symlink_to(sample.image.path)
     if layout == "beside":

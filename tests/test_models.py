@@ -17,7 +17,14 @@ from mmrl.models.tiny import tiny_folder
 from mmrl.scoring.locations import single_box
 
 # Saved LoRA adapters name these models as their base.
-TINY_CHECKSUMS = {}
+TINY_CHECKSUMS = {
+    "tiny-smolvlm": "b3ec283a0da9",
+    "tiny-qwen2-vl": "cebb237d2f9a",
+    "tiny-qwen2.5-vl": "bb3bda0bf892",
+    "tiny-qwen3-vl": "79ca9eb046c4",
+    "tiny-internvl": "9190929abc8b",
+    "tiny-llava": "222a20830f44",
+}
 
 
 def family_of(name, max_pixels, **settings):

@@ -214,7 +214,7 @@ def test_scoring_needs_neither_torch_nor_the_images():
         [{"id": 7, "question": "?", "answer": [0, 0, 100, 50], "image": "gone.png", "width": 200, "height": 100}],
     )
     write_lines("p.jsonl", [{"id": "7", "response": "[0, 0, 500, 500]"}])
-    program = "import atexit, sys, mmrl.cli; atexit.register(lambda: print('torch' in sys.modules, file=sys.stderr)); mmrl.cli.main()"
+    program = "import sys, mmrl.cli\ntry: mmrl.cli.main()\nfinally: print('torch' in sys.modules, file=sys.stderr)"
     arguments = "score --task grounding --data d.jsonl --predictions p.jsonl --coords thousandths --json".split()
     result = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=True)
     assert json.loads(result.stdout)["samples"] == [{"id": 7, "reward": 1}] and result.stderr == "False\n"

@@ -108,7 +108,8 @@ def test_hungarian_detection():
     "response",
     [
         "<ref>cat</ref><box>[[0, 0, 100, 100], [200, 200, 300, 300]]</box>",
-        "<|object_ref_start|>cat<|object_ref_end|><|box_start|>(0,0),(100,100)<|box_end|><|box_start|>(200,200),(300,300)<|box_end|>",
+        "<|object_ref_start|>cat<|object_ref_end|><|box_start|>(0,0),(100,100)<|box_end|>"
+        "<|box_start|>(200,200),(300,300)<|box_end|>",
         "Here they are:\n```json\n"
         + json.dumps([{"bbox_2d": box, "label": "cat"} for box in (A, B)], indent=1)
         + "\n```",

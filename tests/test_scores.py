@@ -54,12 +54,16 @@ def test_refcoco_from_raw_outputs(shared_data, name, right):
     ]
 
 
-@pytest.mark.parametrize(("platform", "published", "ours"), [("desktop", 283, 0), ("mobile", 462, 0)])
+@pytest.mark.parametrize(("platform", "published", "ours"), [("desktop", 283, 281), ("mobile", 462, 455)])
 def test_screenspot_from_raw_outputs(shared_data, platform, published, ours):
     path = shared_data / "screenspot/outputs" / f"click_results_screenspot_{platform}.json"
     rows, scores = json.loads(path.read_text())["results"], mmrl.score(path, task="gui", data=path)
     assert sum(row["correct"] for row in rows) == published
     assert round(scores.metrics["accuracy"] * scores.count) == ours and abs(ours - published) / scores.count < 0.015
+    for row in (row for row, sample in zip(rows, scores.samples, strict=True) if row["correct"] != sample["reward"]):
+        answer = row["model_output"].rpartition("</think>")[2]
+        several_points, centre_rounded_into_the_box = "], [" in answer, "[728,564,797,599]" in answer
+        assert row["correct"] and (several_points or centre_rounded_into_the_box)
 
 
 @pytest.fixture

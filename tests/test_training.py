@@ -10,6 +10,7 @@ import pytest
 import torch
 import yaml
 from helpers import ROOT, SHARED_FAMILIES, noise_image, read_lines, run_cli, tiny_config, write_lines
+from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -66,7 +67,11 @@ def test_grpo_learns_what_is_rewarded():
 
 
 def test_a_cold_start_learns_from_the_picture_and_grpo_goes_on_from_it():
-    rows = [{"question": "Which?", "answer": n + 1, "image": str(noise_image(f"{n}.png", seed=n))} for n in range(3)]
+    rows = [
+        {"question": "Which?", "answer": n, "image": f"{name}.png"} for n, name in enumerate(("red", "lime", "blue"))
+    ]
+    for row in rows:
+        Image.new("RGB", (56, 56), row["image"][:-4]).save(row["image"])
     data = [{"task": "counting", "train": str(write_lines("d.jsonl", rows)), "eval": "d.jsonl"}]
     stages = [
         {"train": {"method": "sft", "steps": 40, "prompts_per_step": 3}, "model": {"train_vision": True}},

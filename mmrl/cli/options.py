@@ -48,7 +48,7 @@ Trust = Annotated[
 
 def source(given: dict[str, Any]) -> dict[str, Any]:
     """A config's source, from a command's parameters."""
-    chosen = {name: given[name] for name in ("split", "subset", "images", "limit") if name in given}
+    chosen: dict[str, Any] = {name: given[name] for name in ("split", "subset", "images", "limit") if name in given}
     return {"path": given["data"], "format": given["layout"], "columns": _pairs(given["columns"], "--column"), **chosen}
 
 

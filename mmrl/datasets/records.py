@@ -85,7 +85,7 @@ def to_record(sample: Sample, folder: Path) -> dict[str, Any]:
     }
     if sample.size:
         record["width"], record["height"] = sample.size
-    return record | jsonable(sample.extra)
+    return {**record, **jsonable(sample.extra)}
 
 
 def jsonable(value: Any) -> Any:

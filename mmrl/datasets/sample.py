@@ -11,6 +11,10 @@ from mmrl.media.probe import ImageFile
 IMAGE_MARK = "\ufffc"
 
 
+def place(file: str, row: int | str) -> str:
+    return f"{file}, row {row}" if isinstance(row, int) else f"{file}, {row}"
+
+
 @dataclass(slots=True)
 class Sample:
     id: str | int
@@ -27,7 +31,7 @@ class Sample:
 
     @property
     def where(self) -> str:
-        return f"{self.file}, row {self.row}" if isinstance(self.row, int) else f"{self.file}, {self.row}"
+        return place(self.file, self.row)
 
     @property
     def image(self) -> ImageFile:

@@ -31,7 +31,8 @@ def hold_out(samples: Sequence[Sample], share: float, seed: int) -> tuple[list[S
     sizes = Counter(roots)
     if len(sizes) < 2:
         raise UserError(f"{samples[0].file}: nothing can be held out, as all samples share their images")
-    chosen, count = set(), 0
+    chosen: set[str] = set()
+    count = 0
     for root in random.Random(seed).sample(sorted(sizes), len(sizes) - 1):
         if chosen and count >= round(share * len(samples)):
             break

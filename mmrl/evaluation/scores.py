@@ -76,7 +76,7 @@ def subgroups(samples: Sequence[Sample], fields: Sequence[str]) -> dict[str, Ind
     present = {key for sample in samples for key in sample.extra}
     for name in {name for crossed in fields for name in crossed.split("+")} - present:
         raise UserError(f"no record has a field '{name}' to group by. {suggestion(name, present)}")
-    found = {}
+    found: dict[str, Indices] = {}
     for crossed in fields or [name for name in USUAL_GROUPS if name in present]:
         members = defaultdict(list)
         for index, sample in enumerate(samples):

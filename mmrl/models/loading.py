@@ -88,7 +88,7 @@ def load_policy(
     if base != weights:
         adapter = _load_adapter(model, weights, settings, for_training)
         if for_training and settings.lora is None:
-            model, adapter = adapter.merge_and_unload(), None
+            model, adapter = adapter.merge_and_unload().requires_grad_(), None
     elif settings.lora and for_training:
         adapter = peft.get_peft_model(model, _lora_config(model, settings))
     if settings.activation_checkpointing:

@@ -75,7 +75,7 @@ class GroupCache:
                 on_prompt = self._by_row(self._by_group(q, selected) @ prompt_keys.mT + self._prompt_mask)[selected]
                 weights = torch.cat([on_prompt, q @ own_keys.mT + own_mask], -1).softmax(-1)
                 from_prompt = self._by_row(self._by_group(weights[..., :-longest], selected) @ prompt_values)[selected]
-                output = from_prompt + weights[..., -longest:] @ own_values
+                output: Tensor = from_prompt + weights[..., -longest:] @ own_values
             return output.reshape(query.shape).to(query.dtype)
 
         return attend
@@ -84,10 +84,10 @@ class GroupCache:
         """[rows, key heads, n, m] to [groups, key heads, width * n, m], so that a prompt is read once per group."""
         if not isinstance(rows, slice):
             values = values.new_zeros(len(self.lengths), *values.shape[1:]).index_copy_(0, rows, values)
-        return values.unflatten(0, (-1, self._width)).transpose(1, 2).flatten(2, 3)
+        return torch.unflatten(values, 0, (-1, self._width)).transpose(1, 2).flatten(2, 3)
 
     def _by_row(self, values: Tensor) -> Tensor:
-        return values.unflatten(2, (self._width, -1)).transpose(1, 2).flatten(0, 1)
+        return torch.unflatten(values, 2, (self._width, -1)).transpose(1, 2).flatten(0, 1)
 
     def _mask(self, lengths: Tensor) -> Tensor:
         beyond = torch.arange(int(lengths.max())) >= lengths[:, None, None, None]

@@ -44,7 +44,7 @@ def single_choice(text: str, options: Sequence[str]) -> str | None:
         return named[0]
     rest = text
     for option in sorted(options, key=len, reverse=True):  # so that "Vitamin C" names no letter
-        rest = word_pattern(option).sub(" ", rest) if len(option) > 1 else rest
+        rest = word_pattern(option).sub("option", rest) if len(option) > 1 else rest
     if picked := {letter for letter in _LETTER.findall(rest) if letter in letters}:
         denied = re.search(r"(?:\bnot|n't) \(?[A-Z]\b", rest)
         return picked.pop() if len(picked) == 1 and not denied else None

@@ -20,13 +20,13 @@ _LABEL = re.compile(r'"label"\s*:\s*"[^"\n]{0,500}"|<ref>[^<]{0,500}</ref>|<\|ob
 
 
 def coordinate_runs(text: str) -> list[tuple[float, ...]]:
-    """Each distinct run of two or more numbers, however it is bracketed: [1, 2, 3, 4] or (1,2),(3,4)."""
+    """Each run of two or more numbers, however it is bracketed: [1, 2, 3, 4] or (1,2),(3,4)."""
     runs = _RUN.findall(_LABEL.sub("", text))
-    return list(dict.fromkeys(tuple(map(float, _NUMBER.findall(run))) for run in runs))
+    return [tuple(map(float, _NUMBER.findall(run))) for run in runs]
 
 
 def single_box(text: str, view: View) -> Box | None:
-    runs = [run for run in coordinate_runs(text) if len(run) >= 4]
+    runs = list({run for run in coordinate_runs(text) if len(run) >= 4})
     return view.original_box(*runs[0]) if len(runs) == 1 and len(runs[0]) == 4 else None
 
 
@@ -51,8 +51,8 @@ def read_point(value: Any) -> Point:
 
 
 def read_box(value: Any) -> Box:
-    if isinstance(value, str) and "bbox" in value:  # an answer written for a model, as VLM-R1 stores them
-        value = next(iter(runs), value) if len(runs := coordinate_runs(value)) == 1 else value
+    if isinstance(value, str) and len(runs := coordinate_runs(value)) == 1:  # perhaps written for a model, with a label
+        value = list(runs[0])
     box = Box(*read_numbers(value, 4, "a box [x1, y1, x2, y2]"))
     if box.width < 0 or box.height < 0:
         raise ValueError(f"box {list(box)} ends before it starts. Boxes are [x1, y1, x2, y2], not x, y, width, height.")

@@ -19,7 +19,7 @@ eighteen nineteen twenty
 """.split()
 TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
 WRITTEN_NUMBER = re.compile(
-    r"(?<![\d.,])(?P<digits>(?:(?<!\w)-)?(?<![A-Za-z_])"
+    r"(?<!\d)(?P<digits>(?:(?<!\w)-)?(?<![A-Za-z_])"
     r"(?:\d{1,3}(?:,\d{3}){1,5}(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][+-]?\d{1,3}\b)?)"
     rf"|\b(?P<tens>{'|'.join(TENS)})(?:[- ](?P<units>{'|'.join(NUMBER_WORDS[1:10])}))?\b"
     rf"|\b(?P<word>{'|'.join(NUMBER_WORDS)})\b"

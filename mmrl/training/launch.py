@@ -29,7 +29,8 @@ def run_training(plan: Plan) -> TrainingResult:
     on_cpu = choose_device(first.model).type == "cpu"
     accelerator = Accelerator(cpu=on_cpu, log_with=first.trackers or None, project_dir=plan.output)
     with ExitStack() as held:
-        _on_main(accelerator, lambda: (held.enter_context(run.locked()), run.check_config(plan)))
+        _on_main(accelerator, lambda: held.enter_context(run.locked()))
+        _on_main(accelerator, lambda: run.check_config(plan))
         with accelerator.main_process_first():
             data = load_plan_data(plan, run.generated)
             family = load_family(first.model, first.media)

@@ -131,9 +131,8 @@ class Learner:
         for weight in self._weights.values():
             if weight.grad is None:  # the vision tower on a batch of text, or a rank whose groups all tied
                 weight.grad = torch.zeros_like(weight)
-        if self._accelerator.num_processes > 1:
-            for pending in [torch.distributed.all_reduce(w.grad, async_op=True) for w in self._weights.values()]:
-                pending.wait()
+            if self._accelerator.num_processes > 1:
+                torch.distributed.all_reduce(weight.grad)
 
     def _update(self) -> float:
         norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._config.train.max_grad_norm)

@@ -10,7 +10,9 @@ from mmrl.console import say
 from mmrl.errors import UserError, suggestion
 
 Fields = dict[str, Any]
+Convert = Callable[[Fields, str], Iterable[Fields]]  # a row and the image folder, to records
 Purpose = Literal["train", "eval"] | None
+REPAIR = "Repair"  # a record's key for what its reader mended. Users' keys are in lower case by then.
 USUAL_SPLITS = {"train": ("train",), "eval": ("val", "test", "dev")}  # by how their names start
 
 
@@ -78,11 +80,11 @@ class TableLayout:
 
     name: str
     columns: frozenset[str]
-    convert: Callable[[Fields, str], Iterable[Fields]]  # a row and the image folder, to records
+    converter: Callable[[], Convert]  # called once for each table, as a row may refer to an earlier one
 
 
-def table_layout(name: str, columns: str) -> Callable[[Callable[[Fields, str], Iterable[Fields]]], TableLayout]:
-    return lambda convert: TableLayout(name, frozenset(columns.split()), convert)
+def table_layout(name: str, columns: str) -> Callable[[Convert], TableLayout]:
+    return lambda convert: TableLayout(name, frozenset(columns.split()), lambda: convert)
 
 
 def attempt(convert: Callable[..., Any], *arguments: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mmrl.datasets.layouts.base import Fields, kept, table_layout
+from mmrl.datasets.layouts.base import REPAIR, Fields, kept, table_layout
 from mmrl.datasets.layouts.questions import chat_turns
 from mmrl.datasets.records import image_paths
 from mmrl.media.geometry import Box
@@ -53,7 +53,9 @@ def screenspot(row: Fields, folder: str) -> Iterator[Fields]:
 @table_layout("android-control", "image task gt")
 def android_control(row: Fields, folder: str) -> Iterator[Fields]:
     action = row["gt"]["action_type"]
-    yield {"question": row["task"], "answer": row["gt"], "action": action, **kept(row, "id image width height")}
+    record = {"question": row["task"], "answer": row["gt"], "action": action, **kept(row, "id image width height")}
+    unstated = {"question": "Take the next action.", REPAIR: "step without an instruction, asked for the next action"}
+    yield record if row["task"].strip() else record | unstated
 
 
 @table_layout("gui-r1", "instruction gt_action gt_bbox")

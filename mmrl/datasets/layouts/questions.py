@@ -5,10 +5,11 @@ import binascii
 import re
 import string
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mmrl.datasets.layouts.base import Fields, kept, table_layout
+from mmrl.datasets.layouts.base import Fields, TableLayout, kept, table_layout
 from mmrl.datasets.records import image_paths
 from mmrl.datasets.sample import IMAGE_MARK
 from mmrl.datasets.tables import structured
@@ -140,22 +141,27 @@ def r1_sgg(row: Fields, folder: str) -> Iterator[Fields]:
     yield {"id": row.get("image_id"), "answer": graph, **kept(row, "image width height")}
 
 
-@table_layout("vlmevalkit", "index question")
-def vlmevalkit(row: Fields, folder: str) -> Iterator[Fields]:
+def _vlmevalkit(images_by_index: dict[str, list[str]], row: Fields, folder: str) -> Iterator[Fields]:
+    """`image` holds base64, or the index of an earlier row with the same image."""
     options = [row.get(letter) for letter in string.ascii_lowercase]
     while options and options[-1] is None:
         options.pop()
     if None in options:
         raise ValueError(f"has no option {string.ascii_uppercase[options.index(None)]}, but has later ones")
-    images = _cells(row.get("image") or row.get("image_path"))
+    cell = row.get("image") or row.get("image_path")
+    images = images_by_index.get(str(cell)[:64]) or image_paths([_decoded(item) for item in _cells(cell)], folder)
+    images_by_index[str(row["index"])] = images
     yield {
         "id": row["index"],
         "question": "\n".join(filter(None, (row.get("hint"), row["question"]))),
         "answer": _cells(row["answer"]) if str(row.get("answer")).startswith("['") else row.get("answer"),
         "options": options or row.get("options"),
-        "image": [_decoded(image) for image in images],
+        "image": images,
         **kept(row, "category l2_category split"),
     }
+
+
+vlmevalkit = TableLayout("vlmevalkit", frozenset({"index", "question"}), lambda: partial(_vlmevalkit, {}))
 
 
 def _cells(value: Any) -> list[Any]:
