@@ -130,7 +130,8 @@ TYPE = {"action": "type", "text": "buy red shoes"}
         (CLICK, "[{'action': 'click', 'coordinate': [200, 200]}]", 1),
         (
             CLICK,
-            '<tool_call>{"name": "computer_use", "arguments": {"action": "left_click", "coordinate": [200, 200]}}</tool_call>',
+            '<tool_call>{"name": "computer_use", "arguments": '
+            '{"action": "left_click", "coordinate": [200, 200]}}</tool_call>',
             1,
         ),
         (CLICK, "click(200, 200)", 1),

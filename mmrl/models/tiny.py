@@ -13,6 +13,7 @@ import torch
 import transformers as hf
 from filelock import FileLock
 from numpy.typing import NDArray
+from safetensors.torch import save_model
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from mmrl.files import cache_folder, writing_folder
@@ -60,7 +61,10 @@ def tiny_folder(name: str) -> Path:
                 model = hf.AutoModelForImageTextToText.from_config(config)
             _initialise(model)
             with writing_folder(folder) as partial:
-                model.save_pretrained(partial)
+                # The model's own save_pretrained would write nothing on any rank but the first.
+                config.architectures = [type(model).__name__]
+                config.save_pretrained(partial)
+                save_model(model, str(partial / "model.safetensors"), {"format": "pt"})
                 processor.save_pretrained(partial)
     return folder
 
