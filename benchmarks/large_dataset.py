@@ -8,9 +8,9 @@ every image. The second, which is the one to compare, finds them in the cache.
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -63,12 +63,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/large"), help="kept for the next time")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        os.environ["MMRL_CACHE"] = f"{temporary}/cache"
-        write_dataset(Path(temporary), arguments.records)
-        train(Path(temporary), "uncached", 1)
-        train(Path(temporary), "cached", arguments.steps)
+    folder = arguments.out.absolute() / str(arguments.records)
+    os.environ["MMRL_CACHE"] = str(folder / "cache")
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        write_dataset(folder, arguments.records)
+        train(folder, "uncached", 1)
+    if arguments.steps:
+        shutil.rmtree(folder / "cached", ignore_errors=True)
+        train(folder, "cached", arguments.steps)
 
 
 if __name__ == "__main__":

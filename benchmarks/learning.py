@@ -17,7 +17,7 @@ import numpy as np
 import mmrl
 from mmrl.config.plan import load_plan
 from mmrl.datasets.records import to_record
-from mmrl.evaluation.intervals import paired_intervals
+from mmrl.evaluation.intervals import image_clusters, paired_intervals
 from mmrl.files import json_line, read_whole_lines, write_text
 from mmrl.models.loading import load_family
 from mmrl.training.data import load_plan_data
@@ -26,7 +26,7 @@ from mmrl.training.data import load_plan_data
 def report(title: str, task: mmrl.Task, samples: list, before: list, after: list) -> None:
     everything = np.arange(len(samples))
     old, new = task.quick_metrics(before, samples), task.quick_metrics(after, samples)
-    for name, (low, high) in paired_intervals(new, old, everything).items():
+    for name, (low, high) in paired_intervals(new, old, everything, image_clusters(samples)).items():
         was, now = old(everything)[name], new(everything)[name]
         gain = f"{now - was:+.3f} [{low:+.3f}, {high:+.3f}]"
         print(f"| {title} | {len(samples)} | {name} | {was:.3f} | {now:.3f} | {gain} |", flush=True)

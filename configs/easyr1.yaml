@@ -8,4 +8,4 @@ data:
     style: think
     rewards: {accuracy: 0.9, format: 0.1}
 rollout: {group_size: 5, max_new_tokens: 2048}
-train: {method: grpo, steps: 60, prompts_per_step: 512, lr: 1.0e-6, kl: 0.01, micro_batch_tokens: 8192}
+train: {method: grpo, steps: 60, prompts_per_step: 512, lr: 1.0e-6, kl: 0.01}

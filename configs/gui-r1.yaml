@@ -8,4 +8,4 @@ data:
     style: think
     rewards: {accuracy: 0.8, format: 0.2}
 rollout: {group_size: 5, max_new_tokens: 1024}
-train: {method: grpo, steps: 200, prompts_per_step: 128, lr: 1.0e-6, kl: 0.01, micro_batch_tokens: 8192}
+train: {method: grpo, steps: 200, prompts_per_step: 128, lr: 1.0e-6, kl: 0.01}

@@ -9,4 +9,4 @@ data:
     style: think
     rewards: {format: 0.5}
 rollout: {group_size: 8, max_new_tokens: 512}
-train: {method: grpo, steps: 2000, prompts_per_step: 64, lr: 1.0e-6, kl: 0.04, micro_batch_tokens: 8192}
+train: {method: grpo, steps: 2000, prompts_per_step: 64, lr: 1.0e-6, kl: 0.04}

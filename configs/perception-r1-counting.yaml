@@ -8,4 +8,4 @@ data:
     eval: {path: coco/annotations/instances_val2017.json, limit: 500}
     rewards: {format: 1}
 rollout: {group_size: 8, max_new_tokens: 768}
-train: {method: grpo, steps: 625, prompts_per_step: 8, lr: 1.0e-6, kl: 0.04, micro_batch_tokens: 8192}
+train: {method: grpo, steps: 625, prompts_per_step: 8, lr: 1.0e-6, kl: 0.04}

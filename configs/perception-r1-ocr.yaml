@@ -6,4 +6,4 @@ data:
     train: {path: ocr_train.jsonl, limit: 5000}
     eval: {holdout: 0.02}
 rollout: {group_size: 8, max_new_tokens: 768}
-train: {method: grpo, steps: 625, prompts_per_step: 8, lr: 1.0e-6, kl: 0.04, micro_batch_tokens: 8192}
+train: {method: grpo, steps: 625, prompts_per_step: 8, lr: 1.0e-6, kl: 0.04}

@@ -8,4 +8,4 @@ data:
     style: think
     rewards: {accuracy: 9, format: 1}
 rollout: {group_size: 8, max_new_tokens: 1024}
-train: {method: grpo, steps: 1750, prompts_per_step: 32, lr: 3.0e-7, kl: 0, micro_batch_tokens: 8192}
+train: {method: grpo, steps: 1750, prompts_per_step: 32, lr: 3.0e-7, kl: 0}

@@ -7,4 +7,4 @@ data:
     train: R1-VL-10K/r1_vl_10k.json
     eval: {holdout: 0.02}
 rollout: {group_size: 4, max_new_tokens: 1024, temperature: 1.2}
-train: {method: grpo, steps: 2500, prompts_per_step: 4, lr: 1.0e-6, kl: 0.04, micro_batch_tokens: 8192}
+train: {method: grpo, steps: 2500, prompts_per_step: 4, lr: 1.0e-6, kl: 0.04}

@@ -8,4 +8,4 @@ data:
     eval: {holdout: 0.05}
     rewards: {accuracy: 2, format: 1}
 rollout: {group_size: 8, max_new_tokens: 1400}
-train: {method: grpo, steps: 3750, prompts_per_step: 8, lr: 1.0e-6, kl: 0.004, micro_batch_tokens: 8192}
+train: {method: grpo, steps: 3750, prompts_per_step: 8, lr: 1.0e-6, kl: 0.004}

@@ -10,7 +10,7 @@ data:
     style: think
     rewards: {format: 1}
 rollout: {group_size: 8, max_new_tokens: 256}
-train: {lr: 1.0e-6, micro_batch_tokens: 8192}
+train: {lr: 1.0e-6}
 stages:
   - train: {method: sft, steps: 1000, prompts_per_step: 32, lr: 5.0e-6}
     rollout: {max_new_tokens: 1024}

@@ -8,4 +8,4 @@ data:
     style: think
     rewards: {format: 1}
 rollout: {group_size: 8, max_new_tokens: 2048, temperature: 0.9}
-train: {method: grpo, steps: 500, prompts_per_step: 16, lr: 1.0e-6, kl: 0.04, micro_batch_tokens: 8192}
+train: {method: grpo, steps: 500, prompts_per_step: 16, lr: 1.0e-6, kl: 0.04}

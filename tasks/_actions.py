@@ -24,7 +24,7 @@ SYNONYMS = {
     "scroll": "swipe",
     "open_app": "open launch",
     "back": "navigate_back press_back go_back",
-    "home": "navigate_home press_home",
+    "home": "navigate_home press_home go_home",
     "enter": "press_enter",
     "done": "complete finish finished terminate close/delete",
 }
@@ -62,6 +62,7 @@ def read_action(fields: dict[str, Any]) -> Action:
         if isinstance(fields.get(wrapper), dict):
             fields = {"name": fields.get("name"), **fields[wrapper]}
     name = next((fields[key] for key in KIND_KEYS if fields.get(key) is not None), None)
+    name = fields.get("button") if name == "system_button" else name
     place = next((fields[key] for key in PLACE_KEYS if fields.get(key) is not None), None)
     if place is None and "x" in fields and "y" in fields:
         place = [fields["x"], fields["y"]]
@@ -70,7 +71,11 @@ def read_action(fields: dict[str, Any]) -> Action:
         raise ValueError(f"unknown action {brief(name)}. {suggestion(str(name)[:50], ACTIONS)}")
     if ACTIONS[kind] == "point":
         return Action(kind, None if place is None else read_place(place))
-    text = next((fields[key] for key in TEXT_KEYS if fields.get(key) is not None), None) if ACTIONS[kind] else None
+    text = (
+        next((fields[key] for key in (str(ACTIONS[kind]), *TEXT_KEYS) if fields.get(key) not in (None, "")), None)
+        if ACTIONS[kind]
+        else None
+    )
     if not isinstance(text, str | int | float | None):
         raise ValueError(f"the {ACTIONS[kind]} of action {kind} should be text, not {brief(text)}")
     return Action(kind, text=None if text is None else str(text))

@@ -9,7 +9,7 @@ from mmrl.errors import brief
 from mmrl.media.view import View
 from mmrl.scoring.choices import LETTERS, read_choice, single_choice, single_mention
 from mmrl.scoring.task import Example, Task
-from mmrl.scoring.text import plain, same_phrase, unboxed
+from mmrl.scoring.text import plain, same_phrase, stated_answer
 
 from ._scenes import KINDS, distinct_shapes, paint
 
@@ -44,7 +44,7 @@ class Classification(Task[str]):
     def parse(self, text: str, sample: Sample, view: View) -> str | None:
         if self.verbatim:
             return text
-        text, classes = unboxed(text) or "", _classes(sample)
+        text, classes = stated_answer(text) or "", _classes(sample)
         if not classes:
             return text or None
         named = next((name for name in classes if plain(name) == plain(text)), None) or single_mention(text, classes)

@@ -19,9 +19,9 @@ from mmrl.media.geometry import Point
 from mmrl.media.view import View
 from mmrl.scoring.json_text import single_json
 from mmrl.scoring.locations import coordinate_runs, read_point
-from mmrl.scoring.objects import MAX_OBJECTS, about_label, best_pairs, boxes_by_label, says_nothing
+from mmrl.scoring.objects import MAX_OBJECTS, about_label, best_pairs, boxes_by_label
 from mmrl.scoring.task import Example, Task
-from mmrl.scoring.text import single_number
+from mmrl.scoring.text import says_nothing, single_number
 
 from ._scenes import COLOURS, Shape, paint, scatter
 

@@ -16,13 +16,14 @@ from mmrl.media.geometry import Box
 from mmrl.media.view import View
 from mmrl.scoring.average_precision import CocoMetrics
 from mmrl.scoring.locations import read_numbers
-from mmrl.scoring.objects import Object, best_pairs, parse_objects, read_objects, repaired_objects
+from mmrl.scoring.objects import MAX_OBJECTS, Object, best_pairs, parse_objects, read_objects, repaired_objects
 from mmrl.scoring.task import Example, Metrics, Task
 from mmrl.scoring.text import plain
 
 from ._scenes import COLOURS, KINDS, Shape, paint, scatter
 
 HIT_IOU = 0.5
+BOXES_PER_CROWD = 20
 GENERATED_CLASSES = ("red", "green", "blue")
 Predictions = Sequence[list[Object] | None]
 
@@ -58,14 +59,14 @@ class Detection(Task[list[Object]]):
 
     def reward(self, prediction: list[Object], sample: Sample) -> float:
         wanted = [item for item in sample.answer if not item.crowd]
+        counted = _beside_crowds(prediction, sample.answer)
         if self.scoring == "hungarian":
-            return _matched_reward([item for item in prediction if not _on_crowd(item, sample.answer)], wanted)
-        counted = sum(not _on_crowd(item, sample.answer) for item in prediction)
+            return _matched_reward(counted, wanted)
         if not wanted or not counted:
             return float(not wanted and not counted)
         # AP alone does not see false boxes at the end of the list, nor those of absent classes.
-        precision = CocoMetrics([prediction], [sample.answer], overall_only=True)(np.arange(1))["AP"]
-        return round(precision * min(1, len(wanted) / counted), 12)
+        precision = CocoMetrics([counted], [wanted], overall_only=True, most=MAX_OBJECTS)(np.arange(1))["AP"]
+        return round(precision * min(1, len(wanted) / len(counted)), 12)
 
     def metrics(self, predictions: Predictions, samples: Sequence[Sample]) -> Metrics:
         return CocoMetrics([found or [] for found in predictions], [s.answer for s in samples], overall_only=False)
@@ -73,7 +74,7 @@ class Detection(Task[list[Object]]):
     def quick_metrics(self, predictions: Predictions, samples: Sequence[Sample]) -> Metrics:
         return CocoMetrics([found or [] for found in predictions], [s.answer for s in samples], overall_only=True)
 
-    def read_submission(self, rows: Sequence[Row], samples: Sequence[Sample]) -> list[list[Object] | None] | None:
+    def read_submission(self, rows: Sequence[Row], samples: Sequence[Sample]) -> dict[str, list[Object]] | None:
         """COCO results: image_id, category_id, bbox as x, y, width, height, and score."""
         if not rows or "image_id" not in rows[0][1] or "category_id" not in rows[0][1]:
             return None
@@ -84,13 +85,12 @@ class Detection(Task[list[Object]]):
         for number, row in rows:
             try:
                 box = Box.from_xywh(*read_numbers(row["bbox"], 4, "a box [x, y, width, height]"))
-                found[str(row["image_id"])].append(Object(box, labels[row["category_id"]], score=float(row["score"])))
+                item = Object(box, labels[row["category_id"]], score=float(row["score"]))
+                found.setdefault(str(row["image_id"]), []).append(item)
             except (KeyError, TypeError, ValueError) as error:
-                problem = (
-                    f"a field, image or category that is not known: {error}" if isinstance(error, KeyError) else error
-                )
+                problem = f"a missing field or unknown category: {error}" if isinstance(error, KeyError) else error
                 raise ValueError(f"row {number}: {problem}") from None
-        return list(found.values())
+        return found
 
     def reference(self, sample: Sample, view: View) -> str:
         items = [{"bbox_2d": view.model_box(item.box), "label": item.label} for item in sample.answer if not item.crowd]
@@ -109,6 +109,13 @@ class Detection(Task[list[Object]]):
         shapes = [Shape(rng.choice(KINDS), colour, box) for colour, box in zip(colours, boxes, strict=True)]
         answer = [Object(shape.box, shape.colour) for shape in shapes]
         return Example("Detect all red, green and blue objects.", answer, [paint(rng, shapes)])
+
+
+def _beside_crowds(prediction: list[Object], labelled: Sequence[Object]) -> list[Object]:
+    """The prediction without its boxes on crowds, up to a number that keeps them from being sprayed for free."""
+    allowed = BOXES_PER_CROWD * sum(item.crowd for item in labelled)
+    excused = set([index for index, item in enumerate(prediction) if allowed and _on_crowd(item, labelled)][:allowed])
+    return [item for index, item in enumerate(prediction) if index not in excused]
 
 
 def _on_crowd(item: Object, labelled: Sequence[Object]) -> bool:

@@ -26,9 +26,12 @@ from ._scenes import COLOURS, SIZE, scatter
 
 RADIUS = 0.14  # around a labelled point, as a share of each side of the screen
 RADIUS_PIXELS = 140  # where the screen's size is unknown
-MIN_TEXT_F1 = 0.5
 # Such as: back, scroll down, type("hello") or click(10, 20).
-COMMAND = re.compile(r"(long press|open app|[a-z_/]{3,20})\b[ :(]*(.*)", re.IGNORECASE | re.DOTALL)
+COMMAND = re.compile(
+    r"(long press|open app|(?:go|navigate|press) (?:back|home|enter)|[a-z_/]{3,20})\b[ :(]*(?:\w{1,20}=)?(.*)",
+    re.IGNORECASE | re.DOTALL,
+)
+MIN_F1 = {"type": 0.5, "open_app": 0.6, "scroll": 1.0}  # "Maps" is "Google Maps", and "Google Drive" is not
 WORDS = ("Save", "Open", "Search", "Share", "Print", "Send", "Edit", "Help")
 
 
@@ -83,7 +86,7 @@ class Gui(Task[Action]):
 
     def parse(self, text: str, sample: Sample, view: View) -> Action | None:
         try:
-            action = _parse_action(text)
+            action = _parse_action(text, self.clicks_only)
         except ValueError:
             return None
         if action and action.place:
@@ -145,7 +148,7 @@ class Gui(Task[Action]):
         return Example(question, action, [screen])
 
 
-def _parse_action(text: str) -> Action | None:
+def _parse_action(text: str, clicks_only: bool) -> Action | None:
     value = single_json(text)
     if isinstance(value, dict):
         return read_action(value)
@@ -153,7 +156,7 @@ def _parse_action(text: str) -> Action | None:
         return read_action(value[0]) if len(value) == 1 else None
     if "{" in text:  # broken JSON, or several actions
         return None
-    command = COMMAND.fullmatch(text.strip("` \n"))
+    command = None if clicks_only else COMMAND.fullmatch(text.strip("` \n"))
     kind = (action_kind(command[1]) if command else None) or "click"
     if command and ACTIONS[kind] != "point":
         argument = command[2].strip(" .)\"'")
@@ -168,16 +171,14 @@ def _is_right(given: Action, wanted: Action, size: Size | None) -> bool:
     if given.kind != wanted.kind:
         return False
     if wanted.place is not None:
-        if (point := given.point) is None:
+        if (point := given.point) is None or min(point) < 0 or (size and not Box(0, 0, *size).contains(point)):
             return False
         if isinstance(wanted.place, Box):
             return wanted.place.contains(point)
         return _distance(point, wanted.place, size) < RADIUS if size else math.dist(point, wanted.place) < RADIUS_PIXELS
     if wanted.text is None:
         return True
-    return given.text is not None and word_f1(given.text, wanted.text) >= (
-        1 if wanted.kind == "scroll" else MIN_TEXT_F1
-    )
+    return given.text is not None and word_f1(given.text, wanted.text) >= MIN_F1[wanted.kind]
 
 
 def _distance(first: Point, second: Point, size: Size) -> float:

@@ -13,16 +13,16 @@ from typing import Annotated, Any, Literal
 from PIL import Image, ImageDraw
 from pydantic import Field
 
-from mmrl.datasets.records import store_image
 from mmrl.datasets.sample import Sample
 from mmrl.datasets.tables import structured
 from mmrl.errors import UserError, brief
+from mmrl.files import cache_folder, write_cached
 from mmrl.media.images import load_image
 from mmrl.media.probe import ImageFile
 from mmrl.media.view import View
 from mmrl.scoring.choices import LETTERS, listing, read_choice, single_choice
 from mmrl.scoring.task import Example, Flaw, Task
-from mmrl.scoring.text import unboxed
+from mmrl.scoring.text import stated_answer
 
 from ._scenes import SIZE
 
@@ -56,13 +56,17 @@ class Jigsaw(Task[Answer]):
         """A record that is not a puzzle yet gives one from its image. The image's bytes decide the shuffle."""
         if len(sample.images) != 1 or (sample.question and sample.answer is not None):
             return (sample,)
-        image = load_image(sample.image.path)
-        seed = hashlib.sha256(Path(sample.image.path).read_bytes()).hexdigest()
-        example = self._cut(image, random.Random(seed))
-        images = tuple(ImageFile(_stored(part)) for part in example.images)
-        options = tuple(example.fields.get("options", ()))
-        made = {"question": example.question, "answer": example.answer, "images": images, "options": options}
-        return (replace(sample, **made, size=None, label_set=(), extra={}),)
+        digest = hashlib.sha256(Path(sample.image.path).read_bytes()).hexdigest()[:32]
+        order = self._order(random.Random(digest))
+        example, name = self._puzzle(order), f"{digest}-{self.rows}x{self.columns}-{self.puzzle}"
+        paths = [cache_folder() / "jigsaw" / f"{name}-{n}.jpg" for n in range(2 if self.puzzle == "pair" else 1)]
+        if not paths[-1].exists():
+            for path, image in zip(paths, self._pictures(load_image(sample.image.path), order), strict=True):
+                content = io.BytesIO()
+                image.save(content, "JPEG", quality=95, subsampling=0)
+                write_cached(path, content.getvalue())
+        images, options = tuple(ImageFile(str(path)) for path in paths), tuple(example.fields.get("options", ()))
+        return (Sample(sample.id, example.question, example.answer, images, options, file=sample.file, row=sample.row),)
 
     def read_answer(self, sample: Sample) -> Answer:
         if sample.options:
@@ -80,7 +84,7 @@ class Jigsaw(Task[Answer]):
         return "Answer with the option's letter." if sample.options else "Answer with the numbers, separated by spaces."
 
     def parse(self, text: str, sample: Sample, view: View) -> Answer | None:
-        return single_choice(text, sample.options) if sample.options else _permutation(unboxed(text) or "")
+        return single_choice(text, sample.options) if sample.options else _permutation(stated_answer(text) or "")
 
     def reward(self, prediction: Answer, sample: Sample) -> float:
         if len(prediction) != len(sample.answer):
@@ -103,38 +107,43 @@ class Jigsaw(Task[Answer]):
         centre = (rng.randint(216, 296), rng.randint(216, 296))
         for radius in range(420, 0, -rng.randint(50, 80)):
             ImageDraw.Draw(image).circle(centre, radius, tuple(rng.randint(0, 255) for _ in range(3)))
-        return self._cut(image, rng)
+        order = self._order(rng)
+        return replace(self._puzzle(order), images=self._pictures(image, order))
 
-    def _cut(self, image: Image.Image, rng: random.Random) -> Example:
+    def _order(self, rng: random.Random) -> list[int]:
+        """For each place, counted row by row from 0, the place that its patch came from."""
+        return rng.sample(range(self.rows * self.columns), self.rows * self.columns)
+
+    def _puzzle(self, order: list[int]) -> Example:
+        if self.puzzle == "full":
+            question = (
+                f"This picture was cut into {self.rows} rows and {self.columns} columns, numbered from 1 row by row, "
+                "and shuffled. For each patch as it lies now, give the number of its original place."
+            )
+            return Example(question, [index + 1 for index in order])
+        possible = [key for key in RELATIONS if (self.rows > 1 or not key[0]) and (self.columns > 1 or not key[1])]
+        first, second = (divmod(index, self.columns) for index in order[:2])
+        offset: Any = tuple((b > a) - (b < a) for a, b in zip(first, second, strict=True))
+        question = "These are two patches of one picture. Where did the second lie, seen from the first?"
+        return Example(
+            question, LETTERS[possible.index(offset)], fields={"options": [RELATIONS[key] for key in possible]}
+        )
+
+    def _pictures(self, image: Image.Image, order: list[int]) -> list[Image.Image]:
         width, height = image.width // self.columns, image.height // self.rows
         if min(width, height) < MIN_PATCH_SIDE:
             raise Flaw("image too small to cut", f"the image is too small to cut into {self.rows} by {self.columns}")
-        places = [(row, column) for row in range(self.rows) for column in range(self.columns)]
-        patches = [image.crop((c * width, r * height, (c + 1) * width, (r + 1) * height)) for r, c in places]
-        order = rng.sample(range(len(places)), len(places))
+        corners = [(column * width, row * height) for row in range(self.rows) for column in range(self.columns)]
+        patches = [image.crop((x, y, x + width, y + height)) for x, y in (corners[index] for index in order)]
         if self.puzzle == "pair":
-            possible = [key for key in RELATIONS if (self.rows > 1 or not key[0]) and (self.columns > 1 or not key[1])]
-            offset: Any = tuple((b > a) - (b < a) for a, b in zip(places[order[0]], places[order[1]], strict=True))
-            question = "These are two patches of one picture. Where did the second lie, seen from the first?"
-            fields = {"options": [RELATIONS[key] for key in possible]}
-            return Example(question, LETTERS[possible.index(offset)], [patches[index] for index in order[:2]], fields)
+            return patches[:2]
         shuffled = Image.new("RGB", (width * self.columns, height * self.rows))
-        for (row, column), index in zip(places, order, strict=True):
-            shuffled.paste(patches[index], (column * width, row * height))
-        question = (
-            f"This picture was cut into {self.rows} rows and {self.columns} columns, numbered from 1 row by row, "
-            "and shuffled. For each patch as it lies now, give the number of its original place."
-        )
-        return Example(question, [index + 1 for index in order], [shuffled])
+        for corner, patch in zip(corners, patches, strict=True):
+            shuffled.paste(patch, corner)
+        return [shuffled]
 
 
 def _permutation(text: str) -> list[int] | None:
     """Only a whole ordering counts: "1 1 1 1" would always place one patch."""
     numbers = [int(number[:4]) for number in re.findall(r"[0-9]+", text)]
     return numbers if numbers and sorted(numbers) == list(range(1, len(numbers) + 1)) else None
-
-
-def _stored(image: Image.Image) -> str:
-    content = io.BytesIO()
-    image.save(content, "JPEG", quality=95, subsampling=0)
-    return store_image(content.getvalue())

@@ -12,12 +12,13 @@ from mmrl.media.view import View
 from mmrl.scoring.choices import listing, read_choice, single_choice
 from mmrl.scoring.symbolic import MAX_CHARACTERS, equivalent
 from mmrl.scoring.task import Example, Flaw, Task
-from mmrl.scoring.text import single_number, unboxed, without_lead_in
+from mmrl.scoring.text import BOXED, single_number, stated_answer, unboxed, without_lead_in
 
 from ._scenes import SIZE
 
 DECIMAL = re.compile(r"-?\d{1,15}(?:\.\d{1,6})?")
 INLINE = re.compile(r"\$\$?([^$]{1,1000})\$\$?|\\\(([^$]{1,1000}?)\\\)")
+UNIT = re.compile(r"(?<=\d) (?:[mck]?m|ft|in)(?:\^?[23²³])?$")
 PROSE = re.compile(r"(?<![\\{\w])(?!sqrt|sin|cos|tan|log|exp|pi\b)(?:[A-Za-z]{3,}|is|or)\b")
 
 
@@ -26,7 +27,11 @@ class Math(Task[str]):
     def read_answer(self, sample: Sample) -> str:
         if sample.options:
             return read_choice(sample.answer, sample.options)
-        if isinstance(sample.answer, bool) or not isinstance(sample.answer, str | int | float):
+        if (
+            isinstance(sample.answer, bool)
+            or sample.answer != sample.answer
+            or not isinstance(sample.answer, str | int | float)
+        ):
             raise ValueError(f"the answer should be a number or LaTeX, not {brief(sample.answer)}")
         answer = (unboxed(str(sample.answer)) or "").strip().strip("$").strip()
         if not DECIMAL.fullmatch(answer) and not equivalent(answer, answer):
@@ -44,10 +49,16 @@ class Math(Task[str]):
     def parse(self, text: str, sample: Sample, view: View) -> str | None:
         if sample.options:
             return single_choice(text, sample.options)
-        expression = unboxed(text)
-        if expression == text:
-            expression = _stated_expression(text)
-        return expression if expression and len(expression) <= MAX_CHARACTERS else None
+        expression = stated_answer(text)
+        if expression and not BOXED.search(text):
+            expression = _stated_expression(expression[: 10 * MAX_CHARACTERS])
+        if (
+            not expression
+            or len(expression) > MAX_CHARACTERS
+            or (re.search(r"\bor\b", expression) and "or" not in str(sample.answer))
+        ):
+            return None
+        return expression
 
     def reward(self, prediction: str, sample: Sample) -> float:
         if prediction == sample.answer or sample.options:
@@ -78,14 +89,11 @@ class Math(Task[str]):
 
 def _stated_expression(text: str) -> str | None:
     """The one formula or number of a short answer. math-verify would take the last of several."""
-    text = without_lead_in(text).rstrip(". ")
-    if formulas := {dollars or brackets for dollars, brackets in INLINE.findall(text[: 10 * MAX_CHARACTERS])}:
-        return (
-            formulas.pop().strip()
-            if len(formulas) == 1 and not re.search(r"\d", INLINE.sub("", text[: 10 * MAX_CHARACTERS]))
-            else None
-        )
+    text = UNIT.sub("", without_lead_in(text).rstrip(". ")).replace("−", "-").replace("π", "\\pi ")
+    text = re.sub(r"√\s?(\d+|\([^()]*\))", r"\\sqrt{\1}", text)
+    if formulas := {dollars or brackets for dollars, brackets in INLINE.findall(text)}:
+        return formulas.pop().strip() if len(formulas) == 1 and not re.search(r"\d", INLINE.sub("", text)) else None
     if not PROSE.search(text):
         return text
-    number = single_number(text)
+    number = None if "\\" in text else single_number(text)
     return None if number is None else f"{number:.15g}"

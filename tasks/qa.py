@@ -11,9 +11,9 @@ from mmrl.datasets.sample import Sample
 from mmrl.errors import brief, suggestion
 from mmrl.media.drawing import Canvas
 from mmrl.media.view import View
-from mmrl.scoring.choices import UNLISTED_LETTERS, listing, read_choice, single_choice, single_mention
+from mmrl.scoring.choices import UNLISTED_LETTERS, listing, read_choice, single_choice
 from mmrl.scoring.task import Example, Task
-from mmrl.scoring.text import plain, same_phrase, single_number, unboxed
+from mmrl.scoring.text import NUMBER_WORDS, plain, same_phrase, single_number, stated_answer
 
 from ._scenes import COLOURS, distinct_shapes, paint
 from .ocr import word_accuracy
@@ -77,7 +77,7 @@ class Qa(Task[str | float]):
         if kind in ("number", "regression"):
             return single_number(text)
         if kind == "short":
-            return unboxed(text) or None
+            return stated_answer(text) or None
         return text if len(text) <= MAX_FREE_CHARACTERS else None
 
     def reward(self, prediction: str | float, sample: Sample) -> float:
@@ -143,15 +143,16 @@ def _agreement(kind: Kind, given: Any, accepted: Any) -> float:
             )
         case "short":
             if plain(accepted) in ("yes", "no"):
-                return float(
-                    single_mention(given.partition(",")[0], ("yes", "no")) == plain(accepted) and not _hedges(given)
-                )
-            return float(same_phrase(given, accepted))
+                return float(_yes_or_no(given) == plain(accepted))
+            same_number = plain(accepted) in NUMBER_WORDS and single_number(given) == single_number(accepted)
+            return float(same_number or same_phrase(given, accepted))
 
 
-def _hedges(text: str) -> bool:
-    """Whether "Yes, ..." goes on to say no, or the other way round."""
-    return {"yes", "no"} <= set(re.findall(r"\b(yes|no)\b(?=\s*(?:[,.;/]|or\b|$))", text.lower()))
+def _yes_or_no(text: str) -> str | None:
+    """The word that opens the text or stands alone in it. The "no" of "no doubt" is not an answer."""
+    words = set(re.findall(r"^(yes|no)\b|\b(yes|no)\b(?=\s*(?:[,.;/]|or\b|$))", plain(text)))
+    answers = {opening or alone for opening, alone in words}
+    return answers.pop() if len(answers) == 1 else None
 
 
 @functools.cache

@@ -26,6 +26,7 @@ from ._scenes import distinct_shapes, paint
 
 HIT_IOU = 0.5
 MAX_ITEMS = 200  # objects, and relationships, in one response
+MAX_NAME = 100
 LABEL_WEIGHT, BOX_WEIGHT, EDGE_WEIGHT = 2, 2, 5
 
 
@@ -134,6 +135,7 @@ def soft_terms(ours: Graph, theirs: Graph, size: Size) -> tuple[float, float, fl
     ]
     shape = (len(ours.boxes), len(theirs.boxes))
     matches = [candidates[row * shape[1] + column] for row, column in best_pairs(-np.array(costs).reshape(shape))]
+    matches = [(a, b) for a, b in matches if ours.boxes[a].iou(theirs.boxes[b])]  # names alone earn nothing
     placed = sum((2 * ours.boxes[a].iou(theirs.boxes[b]) + 5 * math.exp(-distance[a, b])) / 7 for a, b in matches)
 
     match_of = dict(matches)
@@ -158,6 +160,8 @@ def _read_graph(value: Any) -> Graph:
     except (KeyError, TypeError):
         form = "'objects' (id, bbox) and 'relationships' (subject, predicate, object)"
         raise ValueError(f"expected {form}, not {brief(value)}") from None
+    if any(len(text) > MAX_NAME for text in (*boxes, *(edge.predicate for edge in edges))):
+        raise ValueError(f"an id or a predicate is longer than {MAX_NAME} characters")
     if len(boxes) < len(value["objects"]):
         raise ValueError("two objects have the same id")
     for edge in (edge for edge in edges if edge.subject not in boxes or edge.object not in boxes):
@@ -166,7 +170,7 @@ def _read_graph(value: Any) -> Graph:
 
 
 def _name(id_: str) -> str:
-    return plain(re.sub(r"\.\d+$", "", id_[:100]))
+    return plain(re.sub(r"\.\d+$", "", id_))
 
 
 def _same_triplet(ours: Graph, edge: Edge, theirs: Graph, wanted: Edge) -> bool:

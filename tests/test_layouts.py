@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
@@ -114,13 +115,13 @@ def test_a_bad_yolo_line_is_named(line, message):
 
 
 def test_image_folders():
-    for seed, name in enumerate(["train/cat/1.jpg", "train/猫 dog/1.PNG", "test/cat/1.jpg", "train/cat/.hidden.jpg"]):
+    for seed, name in enumerate(["train/cat/1.jpg", "train/猫 dog/1.PNG", "Test/cat/1.jpg", "train/cat/.hidden.jpg"]):
         noise_image(f"pets/{name}", seed=seed)
     dataset = load("classification", "pets", purpose="train")
     assert [(sample.answer, sample.label_set) for sample in dataset.samples] == [
         (name, ("cat", "猫 dog")) for name in ("cat", "猫 dog")
     ]
-    assert [sample.id for sample in load("classification", "pets", purpose="eval").samples] == ["test/cat/1.jpg"]
+    assert [sample.id for sample in load("classification", "pets", purpose="eval").samples] == ["Test/cat/1.jpg"]
 
 
 def test_a_jigsaw_s_answer_puts_its_picture_back_together():
@@ -294,3 +295,35 @@ def test_boxes_that_could_be_either_convention_need_the_format():
         30,
         20,
     ]
+
+
+@pytest.mark.parametrize(
+    "row", [{"index": 0, "question": "?", "image_file": "a.png"}, {"problem": "?", "img": "a.png"}]
+)
+def test_a_table_that_resembles_a_layout_does_not_lose_its_images(row):
+    with pytest.raises(UserError, match="has no 'image', but"):
+        load("counting", write_lines("d.jsonl", [row | {"answer": 1}]))
+
+
+def test_renamed_voc_files_keep_their_own_images_and_lists(shared_data):
+    for folder in ("Annotations", "ImageSets/Main"):
+        Path("voc", folder).mkdir(parents=True)
+    for name, split in (("BloodImage_00000", "train_a"), ("renamed", "val_a")):
+        shutil.copy(shared_data / "voc_bccd/Annotations/BloodImage_00000.xml", f"voc/Annotations/{name}.xml")
+        noise_image(f"voc/JPEGImages/{name}.jpg", (640, 480))
+        Path(f"voc/ImageSets/Main/{split}.txt").write_text(name)
+    Path("voc/ImageSets/Main/RBC_val.txt").write_text("renamed  1")
+    assert [Path(sample.image.path).name for sample in load("detection", "voc", purpose="eval").samples] == [
+        "renamed.jpg"
+    ]
+
+
+def test_yolo_accounts_for_images_and_labels_without_a_partner():
+    for name in "ab":
+        noise_image(f"yolo/{name}.png")
+    Path("yolo/classes.txt").write_text("cat")
+    Path("yolo/a.txt").write_text("0 0.5 0.5 0.2 0.2")
+    assert load("detection", "yolo").flaws == {"image without a label file, read as empty": 1}
+    Path("yolo/b.png.txt").write_text("0 0.5 0.5 0.2 0.2")
+    with pytest.raises(UserError, match=r"b\.png\.txt.*no image has its name"):
+        load("detection", "yolo")

@@ -11,7 +11,7 @@ import mmrl
 from mmrl.config.schema import MediaSettings, ModelSettings
 from mmrl.media.geometry import Box, Point, Size
 from mmrl.media.probe import probe_images
-from mmrl.models.chat import conversation
+from mmrl.models.chat import Chat, conversation
 from mmrl.models.loading import _attends_fully, load_family
 from mmrl.models.tiny import tiny_folder
 from mmrl.scoring.locations import single_box
@@ -116,3 +116,11 @@ def test_tiny_models_never_change(name):
         b"".join(sorted(weight.tobytes() for weight in weights.values())) + repr(vocabulary).encode()
     )
     assert digest.hexdigest()[:12] == TINY_CHECKSUMS[name]
+
+
+def test_a_template_that_opens_the_think_block_itself():
+    processor = family_of("tiny-qwen3-vl", 20_000).processor
+    processor.chat_template += "{% if add_generation_prompt %}<think>{% endif %}"
+    chat, response = Chat(processor, []), "<think>So.</think><answer>3</answer>"
+    assert chat.tokenizer.decode(chat.reply_ids(response)) == "So.</think><answer>3</answer><|im_end|>"
+    assert chat.decode(chat.reply_ids(response)) == response

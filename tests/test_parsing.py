@@ -117,3 +117,53 @@ def test_python_style_values_are_read_but_never_evaluated():
         {"action": "type", "text": "it's (1,)", "point": [1, 2], "x": None}
     ]
     assert single_json("[{'a': __import__('os').getpid()}]") is None
+
+
+COLOURS = {"options": ["red", "blue", "green"]}
+
+
+@pytest.mark.parametrize(
+    ("task", "answer", "response", "fields", "expected"),
+    [
+        ("qa", "B", "Option A is wrong. The answer is B.", COLOURS, 1),
+        ("qa", "A", "The answer is A because it is warm.", COLOURS, 1),
+        ("qa", "B", "B. It is not as red as it looks.", COLOURS, 1),
+        ("qa", "B", "答案是B", COLOURS, 1),
+        ("qa", "B", "The answer is (b)", COLOURS, 1),
+        ("qa", "B", "A red or B blue", COLOURS, 0),
+        ("qa", "B", "B, or maybe red", COLOURS, 0),
+        ("qa", "B", "B. red", COLOURS, 0),
+        ("qa", "no", "No. There is not a dog.", {}, 1),
+        ("qa", "yes", "Yes. There is no doubt.", {}, 1),
+        ("qa", "red", "The car is red.", {}, 1),
+        ("qa", "red", "The car is not red.", {}, 0),
+        ("qa", "two", "2", {}, 1),
+        ("qa", 3, "−3", {}, 0),
+        ("counting", 12, "3 rows of 4. **Answer: 12**", {}, 1),
+        ("counting", 3, "There are 3 cats. One is black.", {}, 1),
+        ("counting", 0, "There are no cats in the image.", {}, 1),
+        ("counting", 0, "No idea.", {}, 0),
+        *(("counting", 3, hedge, {}, 0) for hedge in ("not 3", "at least 3", "one or 3", "The answer is 3 or 4.")),
+        ("detection", [], "No objects found.", {}, 1),
+        ("grounding", BOX, "top-left (10, 20) and bottom-right (110, 220)", {}, 1),
+        ("grounding", BOX, "Image 2 (10,20),(110,220)", {}, 1),
+        ("math", 12, "12 cm^2", {}, 1),
+        ("math", "\\sqrt{12}", "2√3", {}, 1),
+        ("math", 2, "The area is 2π", {}, 0),
+        ("math", 12, "\\boxed{12 \\text{ or 13}}", {}, 0),
+        (
+            "gui",
+            {"action": "back"},
+            '{"name": "mobile_use", "arguments": {"action": "system_button", "button": "Back"}}',
+            {},
+            1,
+        ),
+        ("gui", {"action": "back"}, "go back", {}, 1),
+        ("gui", {"action": "scroll", "direction": "down"}, "scroll(direction='down')", {}, 1),
+        ("gui", {"action": "type", "direction": "", "input_text": "hello"}, "type hello", {}, 1),
+        ("gui", {"action": "open_app", "app": "Google Maps"}, "open app Google Drive", {}, 0),
+        ("gui", {"action": "click", "point": [10, 10]}, "[-50, -50]", {}, 0),
+    ],
+)
+def test_sentences(task, answer, response, fields, expected):
+    assert reward(task, answer, response, **fields) == expected

@@ -167,3 +167,13 @@ def test_pruning_keeps_the_newest_and_the_best():
     best = max(metrics[1:], key=lambda row: row["eval/d/accuracy"])["step"]
     assert best != 8
     assert [checkpoint.step for checkpoint in Checkpoints(Path("run/checkpoints")).all()] == [best, 8]
+
+
+def test_a_finished_run_is_left_as_it_is():
+    mmrl.train(tiny_config())
+    Path("run/final/README.md").write_text("Mine.")
+    metrics = mmrl.train(tiny_config()).metrics
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(mmrl.UserError, match="finished run without checkpoints"):
+        mmrl.train(tiny_config(train={"steps": 9}))
+    assert read_lines("run/metrics.jsonl") == metrics and Path("run/final/README.md").exists()

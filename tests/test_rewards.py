@@ -318,3 +318,20 @@ def test_a_runaway_expression_is_stopped_in_any_thread(monkeypatch):
     thread.join()
     monkeypatch.undo()
     assert [*rewards, reward("math", 1, "\\boxed{\\frac{7}{7}}")] == [0, 1]
+
+
+def test_boxes_sprayed_on_a_crowd_are_not_free():
+    labelled = [*cats(A), {"bbox": [400, 400, 900, 900], "label": "cat", "crowd": True}]
+    assert reward("detection", labelled, json.dumps(cats(A, *[ELSEWHERE] * 100))) < 0.1
+
+
+def test_more_than_a_hundred_objects_can_all_be_found():
+    many = cats(*([10 * n, 0, 10 * n + 8, 8] for n in range(140)))
+    assert reward("detection", many, json.dumps(many)) == 1
+
+
+def test_a_scene_graph_s_names_earn_nothing_without_their_places():
+    labelled, nowhere = (
+        graph(boxes, "cat.1 on mat.2") for boxes in ({"cat.1": A, "mat.2": B}, {"cat.1": [0] * 4, "mat.2": [0] * 4})
+    )
+    assert reward("scene_graph", labelled, json.dumps(nowhere), **SCREEN) == 0

@@ -12,6 +12,8 @@ from helpers import SHARED_FAMILIES, cli_json, noise_image, read_lines, run_cli,
 from PIL import Image
 
 import mmrl
+from mmrl.evaluation.asking import Overrides, Respondent
+from mmrl.models.manifest import Manifest
 from mmrl.models.tiny import tiny_folder
 
 QUESTION = "Find it."
@@ -165,3 +167,23 @@ def test_pickled_weights_are_refused(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     write_lines(tmp_path / "model/mmrl.json", [{"format_version": 2}])
     assert "format version 2" in run_cli("predict", "model", ".", "--out", "p.jsonl").err
+
+
+def test_an_adapter_whose_base_has_changed_is_refused():
+    mmrl.train(tiny_config(output="base", train={"steps": 1}))
+    mmrl.train(tiny_config({"name": "base", "lora": {"rank": 2}}, output="adapter", train={"steps": 1}))
+    mmrl.export("adapter", "before")
+    mmrl.train(tiny_config(output="base", train={"steps": 2}))
+    with pytest.raises(mmrl.UserError, match="has changed since it was trained"):
+        mmrl.export("adapter", "after")
+
+
+def test_a_baseline_is_asked_as_at_step_0_and_another_task_gets_room_to_answer():
+    train_grounding({"name": "tiny-qwen2.5-vl", "coords": "thousandths"})
+    mmrl.evaluate("run", task="grounding", data="d.jsonl", baseline="tiny-qwen2.5-vl")
+    ours, theirs = read_lines("run/rollouts/eval-000000.jsonl"), read_lines(next(Path("evals").glob("tiny*.jsonl")))
+    assert [row["response"] for row in ours] == [row["response"] for row in theirs]
+    limits = [
+        Respondent.of("run", task, {}, Overrides(), Manifest()).rollout.max_new_tokens for task in ("grounding", "qa")
+    ]
+    assert limits == [24, 512]

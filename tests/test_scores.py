@@ -98,7 +98,7 @@ def test_missing_and_unparsable_predictions_count_as_wrong(counts):
         ([{"id": 0, "response": "0"}, {"id": 0, "response": "1"}], "row 2: duplicate id '0'"),
         ([{"id": 9, "response": "0"}], "row 1: id '9' is not in the data"),
         ([{"id": 0, "output": "0"}], "row 1: has no 'response'"),
-        ([{"response": "0"}], "has no 'id'"),
+        ([{"response": "0"}], "row 1: has no 'id'"),
     ],
 )
 def test_predictions_that_do_not_fit_are_refused(counts, rows, message):
@@ -151,3 +151,17 @@ def test_list_names_what_is_shipped():
     names = cli_json("list")
     assert list(names) == ["tasks", "recipes", "methods", "benchmarks", "tools"]
     assert "counting" in names["tasks"] and "quickstart" in names["recipes"] and not Path("runs").exists()
+
+
+def test_a_log_without_ids_is_matched_by_question_and_image_not_by_position(shared_data):
+    root = shared_data / "screenspot"
+    scores = mmrl.score(
+        root / "outputs/click_results_screenspot_desktop.json", task="gui", data=root / "screenspot_desktop_v2.json"
+    )
+    assert scores.metrics["accuracy"] == 281 / 334
+
+
+def test_questions_about_one_image_are_not_independent_evidence():
+    right = Means([{"accuracy": float(image % 2)} for image in range(20) for _ in range(25)])
+    everything = np.arange(500)
+    assert intervals(right, everything, everything // 25)["accuracy"] == pytest.approx(wilson(10, 20), abs=0.06)

@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from mmrl.config.schema import Config
+from mmrl.config.schema import Config, ModelSettings
 from mmrl.config.validation import validate
 from mmrl.config.yaml_files import parse_yaml, read_yaml
 from mmrl.errors import UserError, suggestion
@@ -23,7 +23,13 @@ class Plan:
 
     @property
     def output(self) -> Path:
-        return Path(self.stages[0].output)
+        return Path(self.stages[0].output).expanduser()
+
+    @property
+    def model(self) -> ModelSettings:
+        """As the model is built: with room to train the vision tower if any stage does."""
+        train_vision = any(stage.model.train_vision for stage in self.stages)
+        return self.stages[0].model.model_copy(update={"train_vision": train_vision})
 
     @property
     def total_steps(self) -> int:

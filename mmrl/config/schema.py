@@ -130,7 +130,7 @@ class TrainSettings(Section):
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     weight_decay: Amount = 0
     max_grad_norm: Annotated[float, Field(gt=0)] = 1
-    micro_batch_tokens: Positive = 2048
+    micro_batch_tokens: Positive | None = None
     save_every: Positive = 50
     keep_checkpoints: Positive = 2
     eval_every: Positive | None = None

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrl.config.schema import Source
+from mmrl.console import say
 from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.loading import load_dataset
 from mmrl.datasets.records import to_record
@@ -33,5 +34,7 @@ def convert_dataset(source: Source, task: Task[Any], out: Path) -> Dataset:
     for sample in dataset.samples:
         sample.images = tuple(map(lasting, sample.images))
         sample.question = sample.question or task.question(sample)
+    if absent := {image.path for sample in dataset.samples for image in sample.images if not Path(image.path).exists()}:
+        say(f"Warning: {len(absent)} images do not exist, such as {min(absent)}. Name their folder with --images.")
     write_text(out, (json_line(to_record(sample, folder)) for sample in dataset.samples))
     return dataset

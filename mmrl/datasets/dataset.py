@@ -36,7 +36,7 @@ class Dataset:
             try:
                 replacements = revision(sample)
                 revised += [sample] if replacements is None else list(replacements)
-            except (ValueError, UserError) as error:
+            except (ValueError, UserError, FileNotFoundError) as error:
                 if isinstance(error, Flaw) and self.layout != OWN_LAYOUT:
                     self.flaws[f"{error.kind}, sample skipped"] += 1
                     self.left_out.add(str(sample.id))

@@ -4,16 +4,15 @@ import gc
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Literal
 
 from mmrl.config.schema import Source
 from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.layouts.base import Purpose
 from mmrl.datasets.reading import read_dataset
+from mmrl.datasets.records import holds_image
 from mmrl.datasets.sample import Sample
 from mmrl.errors import UserError, raise_problems
-from mmrl.media.images import SUFFIXES
 from mmrl.media.probe import ImageFile, probe_images
 from mmrl.scoring.task import Task
 
@@ -98,10 +97,7 @@ def attach_media(dataset: Dataset, task: Task[Any], media: MediaUse) -> None:
 def _check_image_column(sample: Sample) -> None:
     """A misnamed image column would train on the question alone."""
     for key, value in () if sample.images else sample.extra.items():
-        value = value[0] if isinstance(value, list) and value else value
-        if (isinstance(value, str) and Path(value).suffix.lower() in SUFFIXES) or (
-            isinstance(value, dict) and "bytes" in value
-        ):
+        if holds_image(value):
             raise ValueError(f"has no 'image', but '{key}' holds one. Rename that column, or map it: image={key}.")
 
 

@@ -76,6 +76,8 @@ def _choose_by_split_field(request: Request, dataset: Dataset) -> None:
     """A table's own `split` field."""
     available = dict.fromkeys(str(sample.extra.get("split", "")) for sample in dataset.samples)
     if chosen := set(request.splits([] if list(available) == [""] else available)):
+        if "" in available and "" not in chosen:
+            dataset.flaws["row without a split, left out"] += sum("split" not in s.extra for s in dataset.samples)
         dataset.samples = [sample for sample in dataset.samples if str(sample.extra.get("split", "")) in chosen]
 
 

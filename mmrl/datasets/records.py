@@ -12,8 +12,9 @@ from typing import Any
 from mmrl.datasets.sample import Sample
 from mmrl.datasets.tables import structured
 from mmrl.errors import brief
-from mmrl.files import cache_folder
+from mmrl.files import cache_folder, write_cached
 from mmrl.media.geometry import Size
+from mmrl.media.images import SUFFIXES
 from mmrl.media.probe import ImageFile
 
 FIELDS = frozenset(
@@ -43,6 +44,13 @@ def image_paths(value: Any, folder: str) -> list[str]:
     ]
 
 
+def holds_image(value: Any) -> bool:
+    value = value[0] if isinstance(value, list) and value else value
+    return (isinstance(value, dict) and "bytes" in value) or (
+        isinstance(value, str) and Path(value[-9:]).suffix.lower() in SUFFIXES
+    )
+
+
 def to_sample(record: Mapping[str, Any], position: int, folder: str, file: str, row: int | str) -> Sample:
     """Raises ValueError for a field of the wrong kind. `position` stands in for a missing id."""
     if record.get("video"):
@@ -52,8 +60,9 @@ def to_sample(record: Mapping[str, Any], position: int, folder: str, file: str, 
         raise ValueError(f"'id' should be text or an integer, not {brief(identifier)}")
     if question is not None and not isinstance(question, str):
         raise ValueError(f"'question' should be text, not {brief(question)}")
-    if question and not question.isascii() and LONE_SURROGATE.search(question):
-        raise ValueError("'question' holds half of a Unicode character")
+    for text in (question, record.get("answer")):
+        if isinstance(text, str) and not text.isascii() and LONE_SURROGATE.search(text):
+            raise ValueError(f"{brief(text)} holds half of a Unicode character")
     images = tuple(map(ImageFile, image_paths(record.get("image"), folder)))
     index = record.get("image_index")
     if index is not None and not 0 <= (index := whole_number(index, "'image_index'")) < len(images):
@@ -116,10 +125,7 @@ def store_image(content: bytes) -> str:
     suffix = {b"\x89P": ".png", b"RI": ".webp", b"GI": ".gif", b"BM": ".bmp"}.get(content[:2], ".jpg")
     path = cache_folder() / "embedded" / digest[:2] / (digest + suffix)
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(content)
-        partial.replace(path)
+        write_cached(path, content)
     return str(path)
 
 

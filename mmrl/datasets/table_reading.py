@@ -8,7 +8,7 @@ from mmrl.datasets.dataset import OWN_LAYOUT
 from mmrl.datasets.hub import is_library_folder, library_tables
 from mmrl.datasets.layouts import gui, questions
 from mmrl.datasets.layouts.base import Fields, Record, Request, TableLayout, attempt, table_layout
-from mmrl.datasets.records import FIELDS, field_names, normalised
+from mmrl.datasets.records import FIELDS, field_names, holds_image, normalised
 from mmrl.datasets.tables import READERS, Row, read_rows
 from mmrl.errors import UserError, suggestion
 
@@ -99,7 +99,8 @@ class TableReader:
         folder, convert = self._request.image_folder(file, images), self.layout.converter()
 
         def records_of(row: Fields) -> list[Fields]:
-            return [fields | {"split": split} if split else fields for fields in convert(row, folder)]
+            records = [_with_overlooked(fields, row) for fields in convert(row, folder)]
+            return [fields | {"split": split} for fields in records] if split else records
 
         for number, row in itertools.chain(first, renamed):
             converted = row if isinstance(row, str) else attempt(records_of, row)
@@ -116,10 +117,24 @@ class TableReader:
         return others | {field: row[column] for field, column in self._columns.items()}
 
 
+def _with_overlooked(fields: Fields, row: Fields) -> Fields:
+    """Users' tables resemble published ones. What a layout does not know of must not vanish from them."""
+    if fields is row:
+        return fields
+    options = fields.get("options") or row.get("options") or row.get("choices") or None
+    return (
+        fields
+        | {"options": options}
+        | ({} if fields.get("image") else {k: v for k, v in row.items() if holds_image(v)})
+    )
+
+
 def _recognised(row: Fields, file: str) -> TableLayout:
     if {"id", "question", "answer"} <= row.keys():
         return own_records
     layout = next(layout for layout in TABLE_LAYOUTS if layout.columns <= row.keys())
+    if layout is questions.vlmevalkit and not file.lower().endswith(".tsv") and not {"a", "image_path"} & row.keys():
+        return own_records  # pandas calls its row numbers "index" too
     if layout is gui.ui_r1:
         raise UserError(
             f"{file}: its boxes could be x, y, width, height or corners. Say which: format screenspot or format ui-r1."

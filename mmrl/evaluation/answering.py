@@ -1,6 +1,7 @@
 """A policy's greedy answers."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from mmrl.datasets.sample import Sample
 from mmrl.models.policy import Policy
@@ -13,9 +14,14 @@ from mmrl.scoring.rubric import Rubric
 CPU_BATCH = 16  # larger batches gain little there, and would hold up progress and Ctrl-C
 
 
+class Answer(NamedTuple):
+    text: str
+    truncated: bool
+
+
 def answer_batches(
     policy: Policy, sampler: Sampler, rubric: Rubric, samples: Sequence[Sample], max_new_tokens: int, batch_size: int
-) -> Iterator[list[str]]:
+) -> Iterator[list[Answer]]:
     """The responses to the samples in order, a batch at a time."""
     chat = policy.family.chat
     sampling = Sampling(Distribution(1.0, policy.banned_ids, chat.stop_ids), max_new_tokens, greedy=True)
@@ -25,4 +31,5 @@ def answer_batches(
         batch = samples[start : start + batch_size]
         groups = [Group(build_prompt(policy.family, rubric, sample), [Episode()]) for sample in batch]
         roll_out(sampler, groups, sampling, batch_size)
-        yield [chat.decode(group.episodes[0].ids) for group in groups]
+        turns = [group.episodes[0].turns[-1] for group in groups]
+        yield [Answer(chat.decode(turn.ids), turn.truncated) for turn in turns]

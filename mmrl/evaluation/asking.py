@@ -17,7 +17,7 @@ from mmrl.datasets.sample import Sample
 from mmrl.errors import UserError
 from mmrl.evaluation.answering import answer_batches
 from mmrl.media.view import Coords
-from mmrl.models.loading import load_family, load_policy
+from mmrl.models.loading import load_family, load_policy, revision
 from mmrl.models.manifest import Manifest, TrainedTask, model_location, read_manifest
 from mmrl.rollout.local import local_sampler
 from mmrl.rollout.prompts import check_prompt_lengths
@@ -69,7 +69,9 @@ class Respondent:
         trained = trained_task(manifest, task)
         settings = trained.settings.model_dump(exclude={"rewards"}) if trained else {"task_options": {}}
         settings |= {"task": task, "task_options": settings["task_options"] | dict(options)}
-        rollout = {"max_new_tokens": manifest.max_new_tokens, **overrides.given("max_new_tokens", "batch_size")}
+        as_trained = trained and overrides.style in (None, trained.settings.style)
+        length = manifest.max_new_tokens if as_trained else max(manifest.max_new_tokens, Manifest().max_new_tokens)
+        rollout = {"max_new_tokens": length, **overrides.given("max_new_tokens", "batch_size")}
         model = {"name": name, **overrides.given("coords", "device", "dtype", "trust_remote_code")}
         return cls(
             validate(ModelSettings, model, "options"),
@@ -86,12 +88,9 @@ class Respondent:
 
     def fingerprint(self, samples: Sequence[Sample]) -> str:
         """Changes with anything that could change an answer."""
-        folder = Path(self.model.name)
-        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.glob("*.*"))]
-        revision = getattr(self.family.config, "_commit_hash", None)
         settings = (self.model, self.media.max_pixels, self.rollout.max_new_tokens, self.rubric.settings.system)
         digest = hashlib.sha256(
-            repr((stamps, revision, settings, absolute_task_name(self.rubric.settings.task))).encode()
+            repr((revision(self.model.name), settings, absolute_task_name(self.rubric.settings.task))).encode()
         )
         for sample in samples:
             prompt = self.rubric.prompt(sample, self.family.view(sample.size))
@@ -120,15 +119,15 @@ class Respondent:
 
     def _answer_rest(self, samples: Sequence[Sample], responses: list[str], path: Path) -> None:
         policy = load_policy(self.model, self.media, family=self.family)
-        rest, rollout = samples[len(responses) :], self.rollout
+        rest, limit, cut_off = samples[len(responses) :], self.rollout.max_new_tokens, 0
+        batches = answer_batches(policy, local_sampler(policy), self.rubric, rest, limit, self.rollout.batch_size)
         with progress_bar(f"Asking {self.model.name}", len(samples), len(responses)) as bar:
-            for batch in answer_batches(
-                policy, local_sampler(policy), self.rubric, rest, rollout.max_new_tokens, rollout.batch_size
-            ):
-                rows = [
-                    self.row(sample, response)
-                    for sample, response in zip(samples[len(responses) :], batch, strict=False)
-                ]
+            for batch in batches:
+                asked = samples[len(responses) : len(responses) + len(batch)]
+                rows = [self.row(sample, answer.text) for sample, answer in zip(asked, batch, strict=True)]
                 files.append_text(path, "".join(map(files.json_line, rows)))
-                responses += batch
+                responses += [answer.text for answer in batch]
+                cut_off += sum(answer.truncated for answer in batch)
                 bar.advance(len(batch))
+        if cut_off:
+            say(f"Warning: {cut_off} of {self.model.name}'s responses were cut off at --max-new-tokens {limit}.")

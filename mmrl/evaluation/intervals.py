@@ -2,24 +2,32 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 
+from mmrl.datasets.sample import Sample
 from mmrl.scoring.task import Indices, Means, Metrics
 
 Interval = tuple[float, float]
 Z = 1.959964
 
 
-def intervals(metrics: Metrics, indices: Indices) -> dict[str, Interval]:
+def image_clusters(samples: Sequence[Sample]) -> Indices:
+    """A number for each sample, the same for those about the same image. They tend to be right or wrong together."""
+    keys = [sample.image.path if sample.images else f"#{index}" for index, sample in enumerate(samples)]
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def intervals(metrics: Metrics, indices: Indices, clusters: Indices | None = None) -> dict[str, Interval]:
     """Wilson's interval for a share of right answers, as it holds near 0 and 1 too; else the bootstrap's."""
-    if not isinstance(metrics, Means):
-        return _bootstrap(metrics, indices, 200)
-    columns = {name: column[indices][~np.isnan(column[indices])] for name, column in metrics.columns.items()}
-    shares = {name: values for name, values in columns.items() if len(values) and np.isin(values, (0, 1)).all()}
-    others = _bootstrap(metrics, indices, 2000) if len(shares) < len(columns) else {}
-    return others | {name: wilson(int(values.sum()), len(values)) for name, values in shares.items()}
+    columns = metrics.columns if isinstance(metrics, Means) else {}
+    known = {name: column[indices][~np.isnan(column[indices])] for name, column in columns.items()}
+    shares = {name: values for name, values in known.items() if len(values) and np.isin(values, (0, 1)).all()}
+    resamples = _resamples(metrics, indices)
+    found = {} if shares and len(shares) == len(columns) else _bootstrap(metrics, indices, indices, resamples)
+    found |= {name: wilson(int(values.sum()), len(values)) for name, values in shares.items()}
+    return _widened(found, metrics, indices, clusters, resamples)
 
 
 def difference(ours: Metrics, theirs: Metrics) -> Metrics:
@@ -32,8 +40,11 @@ def difference(ours: Metrics, theirs: Metrics) -> Metrics:
     return both
 
 
-def paired_intervals(ours: Metrics, theirs: Metrics, indices: Indices) -> dict[str, Interval]:
-    return _bootstrap(difference(ours, theirs), indices, 2000 if isinstance(ours, Means) else 200)
+def paired_intervals(
+    ours: Metrics, theirs: Metrics, indices: Indices, clusters: Indices | None = None
+) -> dict[str, Interval]:
+    gain, resamples = difference(ours, theirs), _resamples(ours, indices)
+    return _widened(_bootstrap(gain, indices, indices, resamples), gain, indices, clusters, resamples)
 
 
 def wilson(right: int, count: int) -> Interval:
@@ -42,14 +53,26 @@ def wilson(right: int, count: int) -> Interval:
     return max(centre - half, 0.0), min(centre + half, 1.0)
 
 
-def _bootstrap(metrics: Metrics, indices: Indices, resamples: int) -> dict[str, Interval]:
-    values = defaultdict(list)
-    for resample in _resamples(indices, resamples if len(indices) < 20_000 else 200):
-        for name, value in metrics(resample).items():
+def _resamples(metrics: Metrics, indices: Indices) -> int:
+    return 2000 if isinstance(metrics, Means) and len(indices) < 20_000 else 200
+
+
+def _widened(
+    found: dict[str, Interval], metrics: Metrics, indices: Indices, clusters: Indices | None, resamples: int
+) -> dict[str, Interval]:
+    """To cover the bootstrap over whole clusters too. That alone would be too narrow where there are few."""
+    if clusters is None or len(np.unique(clusters[indices])) == len(indices):
+        return found
+    coarse = found | _bootstrap(metrics, indices, clusters[indices], resamples)
+    return {name: (min(low, coarse[name][0]), max(high, coarse[name][1])) for name, (low, high) in found.items()}
+
+
+def _bootstrap(metrics: Metrics, indices: Indices, units: Indices, resamples: int) -> dict[str, Interval]:
+    """Samples with the same number in `units` are drawn together."""
+    rng, values = np.random.default_rng(0), defaultdict(list)
+    distinct, unit_of = np.unique(units, return_inverse=True)
+    for _ in range(resamples):
+        times_drawn = np.bincount(rng.integers(len(distinct), size=len(distinct)), minlength=len(distinct))
+        for name, value in metrics(indices.repeat(times_drawn[unit_of])).items():
             values[name].append(value)
     return {name: (float(np.quantile(seen, 0.025)), float(np.quantile(seen, 0.975))) for name, seen in values.items()}
-
-
-def _resamples(indices: Indices, count: int) -> Iterator[Indices]:
-    rng = np.random.default_rng(0)
-    return (rng.choice(indices, len(indices)) for _ in range(count))

@@ -1,5 +1,6 @@
 """Scoring predictions that were made elsewhere. No model runs, and torch is not imported."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -29,10 +30,13 @@ def score_file(target: Target, path: Path, view_of: Callable[[Size | None], View
 
     try:
         rows = [(number, normalised(row)) for number, row in read_rows(path)]
-        predictions = task.read_submission(rows, samples)
+        submitted = task.read_submission(rows, samples)
     except ValueError as error:
         raise UserError(f"{path}: {error}") from None
-    if predictions is not None:
+    if submitted is not None:
+        for id_ in submitted.keys() - {str(sample.id) for sample in samples} - dataset.left_out:
+            raise UserError(f"{path}: id '{id_}' is not in the data")
+        predictions = [submitted.get(str(sample.id)) for sample in samples]
         rewards = [0.0 if p is None else task.reward(p, sample) for p, sample in zip(predictions, samples, strict=True)]
     else:
         responses = _responses(rows, path, samples, dataset.left_out)
@@ -44,15 +48,13 @@ def score_file(target: Target, path: Path, view_of: Callable[[Size | None], View
 
 
 def _responses(rows: Sequence[Row], path: Path, samples: Sequence[Sample], left_out: set[str]) -> dict[str, str]:
-    """By id. Rows without ids go with records that had none, which are numbered from 0."""
     known = {str(sample.id) for sample in samples} | left_out
-    by_position = not any("id" in row for _, row in rows)
-    if rows and by_position and known != set(map(str, range(len(rows)))):
-        raise UserError(f"{path}: has no 'id' field. Each row needs 'id' and 'response'.")
+    ids = [str(row.get("id")) for _, row in rows]
+    if rows and not any("id" in row for _, row in rows):
+        ids = _ids_by_question(rows, path, samples)
     responses: dict[str, str] = {}
     problems = []
-    for position, (number, row) in enumerate(rows):
-        id_ = str(position if by_position else row.get("id"))
+    for id_, (number, row) in zip(ids, rows, strict=True):
         field = next((name for name in RESPONSE_FIELDS if name in row), None)
         if field is None:
             problems.append(f"{path}, row {number}: has no 'response' (its fields: {', '.join(row)})")
@@ -66,3 +68,18 @@ def _responses(rows: Sequence[Row], path: Path, samples: Sequence[Sample], left_
             responses[id_] = "" if row[field] is None else str(row[field])
     raise_problems(problems)
     return responses
+
+
+def _ids_by_question(rows: Sequence[Row], path: Path, samples: Sequence[Sample]) -> list[str]:
+    """Other tools' logs name a sample by its question and image, and come in any order."""
+    with_images = all(sample.images for sample in samples) and all(isinstance(row.get("image"), str) for _, row in rows)
+    waiting: dict[tuple[str, str], deque[str]] = defaultdict(deque)
+    for sample in samples:
+        waiting[sample.question, Path(sample.image.path).name if with_images else ""].append(str(sample.id))
+    ids = []
+    for number, row in rows:
+        queue = waiting[str(row.get("question")).strip(), Path(row["image"]).name if with_images else ""]
+        if not queue:
+            raise UserError(f"{path}, row {number}: has no 'id', nor a 'question' that matches a sample")
+        ids.append(queue.popleft())
+    return ids

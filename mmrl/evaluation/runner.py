@@ -20,6 +20,8 @@ def run_evaluation(model: str, target: Target, baseline: str | None, overrides: 
     if baseline:  # one that mmrl has not trained gets our prompt and limits, so that only the weights differ
         manifest = read_manifest(model_location(model)) or Manifest()
         theirs = Respondent.of(baseline, target.task, ours.rubric.settings.task_options, overrides, manifest)
+        if type(theirs.family) is type(ours.family) and not read_manifest(theirs.model.name):
+            theirs.family.dialect = ours.family.dialect
     dataset = load_dataset(target.source, ours.rubric.task, purpose="eval")
     subgroups(dataset.samples, target.group_by)
     for respondent in filter(None, (ours, theirs)):

@@ -11,7 +11,7 @@ from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.sample import Sample
 from mmrl.errors import UserError, suggestion
 from mmrl.evaluation.benchmarks import Average
-from mmrl.evaluation.intervals import Interval, difference, intervals, paired_intervals
+from mmrl.evaluation.intervals import Interval, difference, image_clusters, intervals, paired_intervals
 from mmrl.evaluation.target import Target
 from mmrl.scoring.task import Indices, Metrics, Task
 
@@ -47,7 +47,7 @@ def summarise(
     baseline: Sequence[Any] | None = None,
 ) -> Scores:
     samples = dataset.samples
-    everything = np.arange(len(samples))
+    everything, clusters = np.arange(len(samples)), image_clusters(samples)
     exact, quick = task.metrics(predictions, samples), task.quick_metrics(predictions, samples)
 
     def overall(metrics: Metrics) -> Metrics:
@@ -56,17 +56,17 @@ def summarise(
     scores = Scores(
         count=len(samples),
         metrics=overall(exact)(everything),
-        intervals=intervals(overall(quick), everything),
+        intervals=intervals(overall(quick), everything, clusters),
         samples=[{"id": sample.id, "reward": reward} for sample, reward in zip(samples, rewards, strict=True)],
         unparsed=sum(prediction is None for prediction in predictions),
         flaws=dict(dataset.flaws),
     )
     for name, indices in subgroups(samples, target.group_by).items():
-        scores.groups[name] = Figures(len(indices), quick(indices), intervals(quick, indices))
+        scores.groups[name] = Figures(len(indices), quick(indices), intervals(quick, indices, clusters))
     if baseline is not None:
         theirs, their_quick = overall(task.metrics(baseline, samples)), overall(task.quick_metrics(baseline, samples))
-        scores.baseline = Figures(len(samples), theirs(everything), intervals(their_quick, everything))
-        paired = paired_intervals(overall(quick), their_quick, everything)
+        scores.baseline = Figures(len(samples), theirs(everything), intervals(their_quick, everything, clusters))
+        paired = paired_intervals(overall(quick), their_quick, everything, clusters)
         scores.difference = Figures(len(samples), difference(overall(exact), theirs)(everything), paired)
     return scores
 

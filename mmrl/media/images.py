@@ -15,7 +15,8 @@ from mmrl.media.geometry import Size
 MAX_IMAGE_PIXELS = 80_000_000
 # Pillow's other formats include EPS, which it opens by running Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"})
+# HEIC cannot be read. It is listed so that such a photograph is reported rather than passed over.
+SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm .avif .heic .heif".split())
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # the stricter limit above applies
 
@@ -46,7 +47,7 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise UserError(too_large) from None
     except (OSError, SyntaxError, ValueError) as error:
-        raise UserError(f"image {path} is damaged or not an image ({error})") from None
+        raise UserError(f"image {path} is damaged or not in a readable format ({error})") from None
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -62,7 +63,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow's own conversion clips these at 255, which turns most of a 16-bit image white.
         values = np.asarray(image)
-        white = 1.0 if image.mode == "F" else 65535
+        white = 65535 if image.mode != "F" else 1 if np.nanmax(values) <= 1 else 255
         grey = np.rint(np.clip(np.nan_to_num(values / white), 0, 1) * 255).astype(np.uint8)
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255

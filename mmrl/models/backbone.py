@@ -37,6 +37,8 @@ class CausalAttention:
         self._masks: dict[tuple[int, int], Any] = {}
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        if query.is_cuda and query.dtype == torch.float32:  # the kernel for float32 needs as many key heads as queries
+            key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], 1) for part in (key, value))
         shape = (query.shape[2], key.shape[2])
         if shape[0] == shape[1]:
             return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)

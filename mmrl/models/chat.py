@@ -8,6 +8,7 @@ from mmrl.datasets.sample import IMAGE_MARK
 from mmrl.errors import UserError
 
 MEDIA_TOKEN = re.compile(r"image|img|video|vision|audio|<row_\d", re.IGNORECASE)
+THINK = "<think>"
 SENTINEL = "mmrlreply"
 
 
@@ -41,6 +42,7 @@ class Chat:
         opening = processor.apply_chat_template(question, add_generation_prompt=True)
         before, _, after = processor.apply_chat_template([*question, reply]).partition(SENTINEL)
         self._reply_prefix = " " if before == opening + " " else ""
+        self._opens_thinking = opening.rstrip().endswith(THINK)  # as the templates of reasoning models do
         closing = [id_ for id_ in self.tokenizer.encode(after, add_special_tokens=False) if id_ in special]
         stops = [*closing[:1], *eos_ids, self.tokenizer.eos_token_id]
         self.stop_ids: list[int] = [id_ for id_ in dict.fromkeys(stops) if id_ is not None]
@@ -58,6 +60,8 @@ class Chat:
 
     def reply_ids(self, text: str, control_tokens: Sequence[str] = ()) -> list[int]:
         """A whole turn as the model would write it. Of control tokens, only the given ones are read as such."""
+        if self._opens_thinking:
+            text = text.removeprefix(THINK) if text.startswith(THINK) else f"</think>{text}"
         text = self._reply_prefix + text
         pieces = re.split(f"({'|'.join(map(re.escape, control_tokens))})", text) if control_tokens else [text]
         ids: list[int] = []
@@ -70,4 +74,5 @@ class Chat:
     def decode(self, ids: Sequence[int]) -> str:
         """Control tokens are kept, as some families write boxes with them."""
         ids = ids[:-1] if ids and ids[-1] in self.stop_ids else ids
-        return str(self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+        text: str = self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        return THINK + text if self._opens_thinking else text

@@ -38,6 +38,7 @@ class Family:
     def limit_pixels(self, max_pixels: int) -> None:
         self.max_pixels = max_pixels
         self._token_counts: dict[Size, int] = {}
+        self._views: dict[Size | None, View] = {}
 
     def fitted_size(self, size: Size) -> Size:
         """The size at which the processor gets an image."""
@@ -50,7 +51,10 @@ class Family:
         return self.fitted_size(size)
 
     def view(self, size: Size | None) -> View:
-        return View(self.dialect, size, self.shown_size(size) if size and self.dialect.coords == "pixels" else None)
+        if size not in self._views:
+            shown = self.shown_size(size) if size and self.dialect.coords == "pixels" else None
+            self._views[size] = View(self.dialect, size, shown)
+        return self._views[size]
 
     def open(self, file: ImageFile) -> Image.Image:
         image = load_image(file.path)

@@ -17,7 +17,7 @@ from mmrl.files import read_json
 from mmrl.models.chat import Chat
 from mmrl.models.family import Family, SharedFamily
 from mmrl.models.internvl import InternVL
-from mmrl.models.manifest import model_location, read_manifest
+from mmrl.models.manifest import model_location, read_manifest, weights_stamp
 from mmrl.models.policy import Policy, language_module_names
 from mmrl.models.qwen import Qwen2VL, Qwen3VL, Qwen25VL
 from mmrl.models.smolvlm import SmolVLM
@@ -96,6 +96,15 @@ def load_policy(
     return Policy(model, family, adapter, adapter_base or name, bfloat16, media.cache_mb)
 
 
+def revision(name: str) -> object:
+    """Changes when the weights behind a name do: a folder's files, or a hub model's commit."""
+    name = _folder_or_id(model_location(name))
+    if not Path(name).is_dir():
+        return hf.utils.cached_file(name, "config.json")
+    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(Path(name).glob("*.*"))]
+    return stamps, revision(base) if (base := _adapter_base(name)) else None
+
+
 def check_architecture(settings: ModelSettings, family: Family) -> None:
     """Find the mistakes that `load_policy` would, on a model without weights."""
     with _reporting(settings.name), torch.device("meta"):
@@ -122,7 +131,10 @@ def _adapter_base(name: str) -> str | None:
     if not adapter_config.is_file():
         return None
     manifest = read_manifest(name)
-    return str((manifest and manifest.base) or read_json(adapter_config)["base_model_name_or_path"])
+    base = str((manifest and manifest.base) or read_json(adapter_config)["base_model_name_or_path"])
+    if manifest and manifest.base_stamp and weights_stamp(base) != manifest.base_stamp:
+        raise UserError(f"{name}: the model under this adapter, {base}, is gone or has changed since it was trained")
+    return base
 
 
 def _folder_or_id(name: str) -> str:

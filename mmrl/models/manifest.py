@@ -1,6 +1,11 @@
 """mmrl.json: what a saved model needs beside its weights to be asked as it was in training."""
 
+import functools
+import hashlib
 from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from transformers.utils import cached_file
 
 from mmrl.config.schema import MediaSettings, Section, TaskSettings
 from mmrl.config.validation import validate
@@ -22,6 +27,8 @@ class TrainedTask(Section):
 
 class Manifest(Section):
     base: str | None = None  # the model under a LoRA adapter
+    base_stamp: str | None = None  # of that model's weights, if it is a folder
+    step: int = 0
     coords: Coords | None = None
     media: MediaSettings = MediaSettings()
     max_new_tokens: int = 512
@@ -38,9 +45,39 @@ def read_manifest(model: str) -> Manifest | None:
 
 def model_location(name: str | Path) -> str:
     """A run's folder stands for its final model."""
-    folder = Path(name)
+    folder = Path(name).expanduser()
+    if not folder.exists():
+        return _hub_location(str(name))
     if (folder / "final").is_dir():
+        final, steps = read_manifest(str(folder / "final")), [p.name for p in folder.glob("checkpoints/step-*[0-9]")]
+        if final and (latest := max(steps, default="")) > f"step-{final.step:06d}":
+            raise UserError(
+                f"{name}: has trained on past final/. Resume it, or name final or checkpoints/{latest} in it."
+            )
         return str(folder / "final")
     if (folder / "run.json").is_file():
         raise UserError(f"{name}: the run has not finished. Resume it, or name a folder in {folder / 'checkpoints'}.")
-    return str(name)
+    return str(folder)
+
+
+@functools.cache
+def _hub_location(name: str) -> str:
+    """A model that mmrl saved and its user uploaded is fetched whole, so that its manifest counts."""
+    if name.count("/") != 1:
+        return name
+    try:
+        cached_file(name, FILE_NAME)
+    except (OSError, ValueError):  # it has none; any other fault shows when the model is loaded
+        return name
+    return snapshot_download(name)
+
+
+def weights_stamp(name: str) -> str | None:
+    """Tells a folder's weights from other weights, from 256 samples of each file. It survives copying."""
+    digest, paths = hashlib.sha256(), sorted(Path(name).glob("*.safetensors"))
+    for path in paths:
+        with path.open("rb") as file:
+            for part in range(256):
+                file.seek(path.stat().st_size * part // 256)
+                digest.update(file.read(4096))
+    return digest.hexdigest()[:16] if paths else None

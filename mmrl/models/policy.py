@@ -11,7 +11,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from mmrl.models.backbone import Backbone
 from mmrl.models.family import Family, SharedFamily
-from mmrl.models.manifest import Manifest
+from mmrl.models.manifest import Manifest, weights_stamp
 
 
 def language_module_names(model: Any) -> set[str]:
@@ -25,7 +25,7 @@ class Policy:
         self.model = model  # the transformers model, with any LoRA layers in place
         self.family = family
         self.adapter = adapter  # peft's wrapper around `model`, or None
-        self.base = base
+        self._base = {"base": base, "base_stamp": weights_stamp(base)} if adapter else {}
         self.bfloat16 = bfloat16
         self.device: torch.device = model.device
         self.images_encoded = 0
@@ -64,8 +64,8 @@ class Policy:
     @property
     def banned_ids(self) -> list[int]:
         """Never sampled: media placeholders, and the rows that pad the vocabulary."""
-        chat = self.family.chat
-        return [*chat.media_ids, *range(len(chat.tokenizer), self.model.get_output_embeddings().out_features)]
+        chat, width = self.family.chat, self.model.get_output_embeddings().out_features
+        return [*(id_ for id_ in chat.media_ids if id_ < width), *range(len(chat.tokenizer), width)]
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
@@ -79,5 +79,10 @@ class Policy:
         else:
             self.model.save_pretrained(folder)
         self.family.processor.save_pretrained(folder)
-        own = {"base": self.base if self.adapter else None, "coords": self.family.dialect.coords}
+        own = {
+            "base": None,
+            "base_stamp": None,
+            **(self._base if self.adapter else {}),
+            "coords": self.family.dialect.coords,
+        }
         manifest.model_copy(update=own).save(folder)

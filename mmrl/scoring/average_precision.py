@@ -18,7 +18,11 @@ class CocoMetrics:
     """Boxes are matched once. `overall_only` leaves out the slow figures: those by size, and the recalls."""
 
     def __init__(
-        self, predicted: Sequence[Sequence[Object]], labelled: Sequence[Sequence[Object]], overall_only: bool
+        self,
+        predicted: Sequence[Sequence[Object]],
+        labelled: Sequence[Sequence[Object]],
+        overall_only: bool,
+        most: int = 100,
     ) -> None:
         labels = sorted({plain(item.label) for objects in labelled for item in objects})
         categories = {label: number for number, label in enumerate(labels)}
@@ -27,7 +31,7 @@ class CocoMetrics:
             self._evaluator = COCOeval(_as_coco(labelled, categories), _as_coco(predicted, categories), "bbox")
             settings = self._evaluator.params
             if overall_only:
-                settings.areaRng, settings.maxDets = settings.areaRng[:1], settings.maxDets[-1:]
+                settings.areaRng, settings.maxDets = settings.areaRng[:1], [most]
             self._evaluator.evaluate()
         self._overall_only = overall_only
 

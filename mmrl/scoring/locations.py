@@ -16,7 +16,11 @@ MAX_COORDINATE = 1e9
 _GAP = r"""[\s,;()\[\]"']{1,80}+(?:[xy](?:[12]|_?min|_?max)?["']?\s?[:=]\s?["']?)?"""
 _RUN = re.compile(rf"{NUMBER}(?:{_GAP}{NUMBER})++")
 _NUMBER = re.compile(NUMBER)
-_LABEL = re.compile(r'"label"\s*:\s*"[^"\n]{0,500}"|<ref>[^<]{0,500}</ref>|<\|object_ref_start\|>[^<]{0,500}')
+# Text whose numbers are not coordinates.
+_LABEL = re.compile(
+    r'"label"\s*:\s*"[^"\n]{0,500}"|<ref>[^<]{0,500}</ref>|<\|object_ref_start\|>[^<]{0,500}'
+    r"|[Ii]mage[ -]\d{1,2}(?![\d,])"
+)
 
 
 def coordinate_runs(text: str) -> list[tuple[float, ...]]:
@@ -26,7 +30,10 @@ def coordinate_runs(text: str) -> list[tuple[float, ...]]:
 
 
 def single_box(text: str, view: View) -> Box | None:
-    runs = list({run for run in coordinate_runs(text) if len(run) >= 4})
+    all_runs = coordinate_runs(text)
+    runs = list({run for run in all_runs if len(run) >= 4})
+    if not runs and len(all_runs) == 2 and " or " not in text:  # two corners with words between them
+        runs = [all_runs[0] + all_runs[1]]
     return view.original_box(*runs[0]) if len(runs) == 1 and len(runs[0]) == 4 else None
 
 

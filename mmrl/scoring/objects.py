@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmrl.datasets.sample import Sample
+from mmrl.datasets.tables import structured
 from mmrl.errors import brief
 from mmrl.media.geometry import Box, Size
 from mmrl.media.view import View
 from mmrl.scoring.json_text import single_json
 from mmrl.scoring.locations import coordinate_runs, read_box, read_numbers, repaired_box
 from mmrl.scoring.task import Flaw
-from mmrl.scoring.text import plain
+from mmrl.scoring.text import says_nothing
 
 MAX_OBJECTS = 500  # in one response
 BOX_KEYS = ("bbox_2d", "bbox", "box_2d", "box")
-NOTHING = {"none", "null", "nothing", "no objects", "there are none"}
 _TAGGED = re.compile(r"(?:<ref>|<\|object_ref_start\|>)([^<]{1,500})(?:</ref>|<\|object_ref_end\|>)")
 
 
@@ -34,10 +34,6 @@ class Object:
     def as_json(self) -> dict[str, Any]:
         optional = {"crowd": self.crowd, "area": self.area}
         return {"bbox": self.box, "label": self.label, **{key: value for key, value in optional.items() if value}}
-
-
-def says_nothing(text: str) -> bool:
-    return plain(text.strip("` \n").removeprefix("json")) in NOTHING
 
 
 def box_field(item: dict[str, Any]) -> Any:
@@ -72,12 +68,14 @@ def repaired_objects(objects: list[Object], size: Size | None, flaws: Counter[st
             kept.append(replace(item, box=repaired_box(item.box, size, flaws)))
         except Flaw as flaw:
             flaws[f"{flaw.kind}, box skipped"] += 1
+    if objects and not kept:  # an empty list would teach that the image shows nothing
+        raise Flaw("image without a usable box", "all of its boxes are empty or outside the image")
     return kept
 
 
 def boxes_by_label(sample: Sample, flaws: Counter[str]) -> dict[str, list[Box]] | None:
     """For a record with detection labels, each label's boxes, unless it has a crowd. Else None."""
-    answer = sample.answer
+    answer = structured(sample.answer)
     if not isinstance(answer, list) or not all(isinstance(item, dict) and "label" in item for item in answer):
         return None
     if not answer and sample.question and not sample.label_set:

@@ -122,8 +122,8 @@ class Task(ABC, Generic[Prediction]):
         """The metrics that get an interval, which takes hundreds of calls."""
         return self.metrics(predictions, samples)
 
-    def read_submission(self, rows: Sequence[Row], samples: Sequence[Sample]) -> list[Prediction | None] | None:
-        """Each sample's prediction from a benchmark's own submission file; None if the rows are not one."""
+    def read_submission(self, rows: Sequence[Row], samples: Sequence[Sample]) -> dict[str, Prediction] | None:
+        """Predictions by id from a benchmark's own submission file; None if the rows are not one."""
         return None
 
     def labels(self, sample: Sample) -> list[str]:

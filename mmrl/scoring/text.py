@@ -9,10 +9,17 @@ BOXED = re.compile(r"\\boxed\s*\{")
 # Not part of a word ("bbox_2d"), and short enough to stay finite as a float.
 NUMBER = r"(?<![\w.])-?(?:\d{1,15}(?:\.\d{1,20})?|\.\d{1,20})(?!\d)"
 LEAD_IN = re.compile(
-    r"^(?:(?:the |my )?(?:final |correct )?answer(?: is:?|:)|(?:it|this|that)(?: is|'s)"
-    r"|(?:the|this) (?:image|picture|photo) shows)\s+(?:(?:an?|the) )?",
+    r"^(?:(?:it|this|that)(?: is|'s)|(?:the|this) (?:image|picture|photo) shows|the(?: [a-z]{1,20}){1,5} (?:is|are))"
+    r"\s+(?:(?:an?|the) )?",
     re.IGNORECASE,
 )
+ANSWER_CLAUSE = re.compile(
+    r"(?:\banswer\**(?: is\b:?|:)|答案[是为:：]{1,2})[\s*]{0,20}+(.{1,1000}?)(?=\.\s|\n|$)", re.IGNORECASE
+)
+NOT_EXACT = re.compile(
+    r"\b(?:not|at least|at most|(?:more|fewer|less) than) \d|\d or (?:more|fewer|less)\b", re.IGNORECASE
+)
+NOTHING = re.compile(r"none|null|nothing|there (?:are|is) none|(?:there (?:are|is) |i see )?no [^\d\[{]{1,200}")
 NUMBER_WORDS = """
 zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen
 eighteen nineteen twenty
@@ -65,6 +72,20 @@ def unboxed(text: str) -> str | None:
     return None if len(contents) > 1 else contents.pop() if contents else text
 
 
+def stated_answer(text: str) -> str | None:
+    r"""What a text marks as its answer, by \boxed{} or by "the answer is"; else the text. None if marks disagree."""
+    if BOXED.search(text):
+        return unboxed(text)
+    clauses = {clause.strip(" *.") for clause in ANSWER_CLAUSE.findall(text)}
+    return None if len(clauses) > 1 else clauses.pop() if clauses else text
+
+
+def says_nothing(text: str) -> bool:
+    """Such as "None" or "There are no cats"."""
+    text = plain(text.strip("` \n").removeprefix("json"))
+    return bool(NOTHING.fullmatch(text)) and not WRITTEN_NUMBER.search(text) and " idea" not in text
+
+
 def plain(text: str) -> str:
     """For comparing names and short answers: no case, no punctuation at the ends, and single spaces."""
     words = unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split()
@@ -72,7 +93,7 @@ def plain(text: str) -> str:
 
 
 def without_lead_in(text: str) -> str:
-    """ "cat" from "The answer is: cat" or "It is a cat"."""
+    """ "cat" from "It is a cat" or "The animal is a cat"."""
     return LEAD_IN.sub("", text.strip(), count=1)
 
 
@@ -97,7 +118,13 @@ def word_f1(ours: str, theirs: str) -> float:
 
 def single_number(text: str) -> float | None:
     """The one value that a text states, in digits or words ("There are three cats"). "3 or 4" states none."""
-    values = {_value(match) for match in WRITTEN_NUMBER.finditer(unboxed(text) or "") if match[0].strip("-")}
+    text = (stated_answer(text) or "").replace("−", "-")
+    matches = [match for match in WRITTEN_NUMBER.finditer(text) if match[0].strip("-")]
+    if NOT_EXACT.search(text):
+        return None
+    if len(matches) > 1 and " or " not in text:  # beside another number, "one" is mostly a pronoun
+        matches = [match for match in matches if match[0].lower() != "one"] or matches
+    values = {_value(match) for match in matches}
     if len(values) != 1:
         return None
     value = values.pop()

@@ -26,9 +26,6 @@ class TaskData:
     eval: Dataset | None
     eval_source: Source | None
 
-    def fingerprint(self) -> str:
-        return " ".join(dataset.fingerprint() for dataset in (self.train, self.eval) if dataset)
-
 
 def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
     """Each stage's datasets. Generated ones are written below `generated`, once."""
@@ -45,7 +42,14 @@ def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
     return stages
 
 
-def manifest_for(config: Config, data: list[TaskData]) -> Manifest:
+def fingerprints(data: list[list[TaskData]]) -> list[dict[str, str]]:
+    """For each stage, by dataset."""
+    distinct = {id(entry): entry for stage in data for entry in stage}
+    known = {key: " ".join(side.fingerprint() for side in (e.train, e.eval) if side) for key, e in distinct.items()}
+    return [{entry.name: known[id(entry)] for entry in stage} for stage in data]
+
+
+def manifest_for(config: Config, data: list[TaskData], step: int) -> Manifest:
     tasks = []
     for entry in data:
         settings = entry.rubric.settings.model_dump(include=set(TaskSettings.model_fields))
@@ -57,7 +61,7 @@ def manifest_for(config: Config, data: list[TaskData]) -> Manifest:
             "labels": _constant(sample.label_set for sample in samples) or [],
         }
         tasks.append(TrainedTask(dataset=entry.name, settings=TaskSettings(**settings), **constants))
-    return Manifest(media=config.media, max_new_tokens=config.rollout.max_new_tokens, tasks=tasks)
+    return Manifest(step=step, media=config.media, max_new_tokens=config.rollout.max_new_tokens, tasks=tasks)
 
 
 def _constant(values: Iterator[Any]) -> Any:
@@ -72,8 +76,10 @@ def _load(name: str, settings: DatasetSettings, seed: int, generated: Path) -> T
         if source.generate is None:
             return source
         own_seed = f"{name} {side} {seed if source.seed is None else source.seed}"
-        recipe = repr((settings.task.rpartition(":")[2], settings.task_options, source.generate, own_seed))
-        path = generated / f"{name}-{side}-{hashlib.sha256(recipe.encode()).hexdigest()[:6]}" / "data.jsonl"
+        file, _, task = settings.task.rpartition(":")
+        recipe = repr((task, settings.task_options, source.generate, own_seed)).encode()
+        recipe += Path(file).read_bytes() if file else b""  # an edited generator must run again
+        path = generated / f"{name}-{side}-{hashlib.sha256(recipe).hexdigest()[:6]}" / "data.jsonl"
         if not path.exists():
             generate_dataset(rubric.task, source.generate, path.parent, own_seed)
         return source.model_copy(update={"path": str(path), "generate": None})

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from mmrl.config.plan import Plan
 from mmrl.models.family import Family
-from mmrl.models.loading import check_architecture, choose_device, load_family
+from mmrl.models.loading import check_architecture, choose_device
 from mmrl.rollout.prompts import build_prompt
-from mmrl.training.data import TaskData, load_plan_data
-from mmrl.training.launch import check_lengths, check_trackers
+from mmrl.training.data import TaskData, fingerprints
+from mmrl.training.launch import check_trackers, prepare
 from mmrl.training.run_folder import RunFolder
 
 
@@ -17,12 +17,12 @@ def describe_plan(plan: Plan) -> str:
     first = plan.stages[0]
     check_trackers(first.trackers)
     device = choose_device(first.model)
-    RunFolder(plan.output).check_config(plan)
+    run = RunFolder(plan.output)
+    run.check_config(plan)
     with tempfile.TemporaryDirectory() as generated:
-        data = load_plan_data(plan, Path(generated))
-        family = load_family(first.model, first.media)
-        check_lengths(plan, data, family)
-        check_architecture(first.model, family)
+        data, family = prepare(plan, Path(generated))
+        run.check_data(fingerprints(data))
+        check_architecture(plan.model, family)
         lines = [f"{first.model.name} on {device}, with coordinates in {family.dialect.coords}. Output: {plan.output}"]
         shown: list[TaskData] = []
         for index, (config, entries) in enumerate(zip(plan.stages, data, strict=True)):

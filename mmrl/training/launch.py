@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import torch
 from accelerate import Accelerator
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
-from accelerate.utils import gather_object
+from accelerate.utils import InitProcessGroupKwargs, gather_object
 
 from mmrl.config.plan import Plan
 from mmrl.console import say
@@ -16,34 +17,37 @@ from mmrl.errors import UserError, raise_problems, suggestion
 from mmrl.models.family import Family
 from mmrl.models.loading import choose_device, load_family, load_policy
 from mmrl.rollout.prompts import check_prompt_lengths, reference_ids
-from mmrl.training.data import TaskData, load_plan_data
+from mmrl.training.data import TaskData, fingerprints, load_plan_data
 from mmrl.training.result import TrainingResult
 from mmrl.training.run_folder import RunFolder
 from mmrl.training.signals import stop_on_signal
 from mmrl.training.trainer import Trainer
+
+Result = TypeVar("Result")
 
 
 def run_training(plan: Plan) -> TrainingResult:
     first, run = plan.stages[0], RunFolder(plan.output)
     check_trackers(first.trackers)
     on_cpu = choose_device(first.model).type == "cpu"
-    accelerator = Accelerator(cpu=on_cpu, log_with=first.trackers or None, project_dir=plan.output)
+    # The others wait while the main process checks a large dataset's images for the first time.
+    patience = InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=6))
+    accelerator = Accelerator(
+        cpu=on_cpu, log_with=first.trackers or None, project_dir=plan.output, kwargs_handlers=[patience]
+    )
     with ExitStack() as held:
         _on_main(accelerator, lambda: held.enter_context(run.locked()))
         _on_main(accelerator, lambda: run.check_config(plan))
-        with accelerator.main_process_first():
-            data = load_plan_data(plan, run.generated)
-            family = load_family(first.model, first.media)
-        check_lengths(plan, data, family)
-        _on_main(accelerator, lambda: run.begin(plan, [{e.name: e.fingerprint() for e in stage} for stage in data]))
+        prepared = _on_main(accelerator, lambda: prepare(plan, run.generated))
+        data, family = prepared or prepare(plan, run.generated)
+        _on_main(accelerator, lambda: run.begin(plan, fingerprints(data)))
 
         resumed = run.checkpoints.latest()
         if resumed:
             say(f"Resuming {run.path} after step {resumed.step} of {plan.total_steps}.")
         torch.manual_seed(first.seed)  # LoRA's first weights; everything later has its own stream
-        model = first.model.model_copy(update={"train_vision": any(stage.model.train_vision for stage in plan.stages)})
         policy = load_policy(
-            model,
+            plan.model,
             first.media,
             family=family,
             device=accelerator.device,
@@ -54,7 +58,7 @@ def run_training(plan: Plan) -> TrainingResult:
         held.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
         with stop_on_signal() as stop:
             Trainer(plan, policy, run, accelerator, stop).train(data, resumed)
-            _on_main(accelerator, lambda: run.checkpoints.all()[-1].copy_model(run.final))
+            _on_main(accelerator, run.write_final)
     example = next(((entry.rubric.settings.task, entry.eval_source) for entry in data[-1] if entry.eval_source), None)
     return TrainingResult(Path(plan.output), run.metrics(), first.model.name, example)
 
@@ -69,7 +73,9 @@ def check_trackers(names: list[str]) -> None:
             raise UserError(f"trackers: {name} is not installed. Install it with: pip install {name}")
 
 
-def check_lengths(plan: Plan, data: list[list[TaskData]], family: Family) -> None:
+def prepare(plan: Plan, generated: Path) -> tuple[list[list[TaskData]], Family]:
+    """Each stage's data and the model's family, with every prompt checked."""
+    data, family = load_plan_data(plan, generated), load_family(plan.model, plan.stages[0].media)
     for config, entries in zip(plan.stages, data, strict=True):
         family.limit_pixels(config.media.max_pixels)
         rollout = config.rollout
@@ -78,6 +84,7 @@ def check_lengths(plan: Plan, data: list[list[TaskData]], family: Family) -> Non
             check_prompt_lengths(family, entry.rubric, samples, rollout.max_new_tokens, rollout.max_prompt_tokens)
             if config.train.imitates:
                 _check_references(family, entry, rollout.max_new_tokens)
+    return data, family
 
 
 def _check_references(family: Family, entry: TaskData, limit: int) -> None:
@@ -90,13 +97,14 @@ def _check_references(family: Family, entry: TaskData, limit: int) -> None:
     raise_problems(problems)
 
 
-def _on_main(accelerator: Accelerator, action: Callable[[], Any]) -> None:
+def _on_main(accelerator: Accelerator, action: Callable[[], Result]) -> Result | None:
     """Run on the main process while the others wait, and let all of them fail if it finds a mistake."""
-    problem = None
+    result, problem = None, None
     if accelerator.is_main_process:
         try:
-            action()
+            result = action()
         except UserError as error:
             problem = str(error)
     if problem := gather_object([problem])[0]:
         raise UserError(problem)
+    return result

@@ -1,5 +1,6 @@
 """From scored episodes to updated weights."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from mmrl.config.schema import Config
+from mmrl.console import say
 from mmrl.errors import RunError
 from mmrl.models.policy import Policy
 from mmrl.objectives.losses import Tokens, Totals, kl_estimate
@@ -37,6 +39,10 @@ class Learner:
             rollout, stop_ids = config.rollout, policy.family.chat.stop_ids
             self.distribution = Distribution(rollout.temperature, policy.banned_ids, stop_ids, rollout.min_new_tokens)
         self.forward = SharedPass(policy, policy.backbone) if policy.backbone else PlainPass(policy)
+        usual_budget = (4096 if policy.device.type == "cuda" else 2048) * (
+            4 if config.model.activation_checkpointing else 1
+        )
+        self._budget = config.train.micro_batch_tokens or usual_budget
         self._weights = policy.trainable()
         self._optimiser = torch.optim.AdamW(self._weights.values(), weight_decay=config.train.weight_decay, fused=True)
         self._reference = {
@@ -64,8 +70,9 @@ class Learner:
             Group(group.prompt, [e for e in group.episodes if e.trained_tokens and (e.advantage or self.objective.kl)])
             for group in groups
         ]
-        budget = self._config.train.micro_batch_tokens
-        batches = shared_micro_batches(useful, budget) if self._policy.backbone else plain_micro_batches(useful)
+        batches = shared_micro_batches(useful, self._budget) if self._policy.backbone else plain_micro_batches(useful)
+        if self._policy.backbone and sum(map(len, batches)) > sum(bool(group.episodes) for group in useful):
+            _note_split(self._budget)
         count, tokens, passes = self._sum([len(episodes), sum(e.trained_tokens for e in episodes), len(batches)])
         return batches, Totals(int(count), int(tokens), self._config.rollout.max_new_tokens), passes > 0
 
@@ -145,6 +152,11 @@ class Learner:
     def _sum(self, values: Sequence[float]) -> list[float]:
         local = torch.tensor(values, dtype=torch.float64, device=self._policy.device)
         return list(self._accelerator.reduce(local, "sum").tolist())
+
+
+@functools.cache
+def _note_split(budget: int) -> None:
+    say(f"A group exceeds train.micro_batch_tokens ({budget}), so its prompt is read again. Raise it if memory allows.")
 
 
 @torch.no_grad()

@@ -135,6 +135,8 @@ class PlainPass(nn.Module):
         read = torch.tensor([episode.ids[:-1]], dtype=torch.long, device=self._policy.device)
         tails = {"input_ids": read, "attention_mask": torch.ones_like(read)}
         tails |= {name: torch.zeros_like(read) for name in inputs if name.endswith("token_type_ids")}
+        if "cross_attention_mask" in inputs:  # the response sees the images that the prompt's last token sees
+            tails["cross_attention_mask"] = inputs["cross_attention_mask"][:, -1:].repeat_interleave(read.shape[1], 1)
         inputs |= {name: torch.cat([inputs[name], tail.to(inputs[name].dtype)], 1) for name, tail in tails.items()}
         logits = self.model(**inputs, use_cache=False, logits_to_keep=len(episode.ids)).logits[0, -len(episode.ids) :]
         self._policy.images_encoded += len(group.prompt.pictures)

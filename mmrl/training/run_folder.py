@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from mmrl import files
 from mmrl.config.plan import Plan, flatten
 from mmrl.errors import UserError, brief
+from mmrl.models.manifest import read_manifest
 from mmrl.training.checkpoints import Checkpoints
 
 OWN_NAMES = ("config.yaml", "metrics.jsonl", "rollouts", "checkpoints", "final")
@@ -55,6 +56,8 @@ class RunFolder:
             for name in OWN_NAMES:
                 if (self.path / name).exists():
                     raise UserError(f"{self.path}: holds {name} but is not an mmrl run. Set another output.")
+        elif self.final.exists() and not self.checkpoints.latest():
+            raise UserError(f"{self.path}: is a finished run without checkpoints. To train on, give it as model.name.")
         elif self._has_trained():
             stored = [flatten(stage) for stage in files.read_versioned(self._record)["stages"]]
             if differences := list(self._differences(stored, plan)):
@@ -63,14 +66,17 @@ class RunFolder:
                     "Set another output, or restore the setting to resume."
                 )
 
-    def begin(self, plan: Plan, fingerprints: list[dict[str, str]]) -> None:
-        """Record the config, and drop what was logged after the last checkpoint, as it will be done again."""
+    def check_data(self, fingerprints: list[dict[str, str]]) -> None:
         if self._record.exists() and self._has_trained():
             for before, now in zip(files.read_versioned(self._record)["data"], fingerprints, strict=True):
                 for name in (name for name in now if before.get(name) != now[name]):
                     raise UserError(
                         f"{self.path}: dataset {name} has changed since this run began. Set another output."
                     )
+
+    def begin(self, plan: Plan, fingerprints: list[dict[str, str]]) -> None:
+        """Record the config, and drop what was logged after the last checkpoint, as it will be done again."""
+        self.check_data(fingerprints)
         stages = [stage.model_dump(mode="json") for stage in plan.stages]
         files.write_versioned(self._record, {"stages": stages, "data": fingerprints})
         files.write_text(
@@ -87,6 +93,12 @@ class RunFolder:
         for pattern in ("final*", "checkpoints/step-*"):
             for path in self.path.glob(pattern + files.PARTIAL):
                 shutil.rmtree(path)
+
+    def write_final(self) -> None:
+        """One that is already there stays as it is, with whatever its user has added."""
+        latest, written = self.checkpoints.all()[-1], read_manifest(str(self.final))
+        if written is None or written.step != latest.step:
+            latest.copy_model(self.final)
 
     def metrics(self) -> list[dict[str, Any]]:
         return files.read_whole_lines(self._metrics)
@@ -120,11 +132,13 @@ class RunFolder:
         latest = self.checkpoints.latest()
         for index, (before, stage) in enumerate(zip(stored, plan.stages, strict=True)):
             now, prefix = flatten(stage.model_dump(mode="json")), f"stages.{index}." if len(stored) > 1 else ""
-            stage_is_over = latest is not None and index < latest.stage
+            # A stage's length is settled once the next has begun, and it cannot end before the last checkpoint.
+            settled = latest is not None and (
+                index < latest.stage or (index == latest.stage and plan.steps_of(index)[-1] < latest.step)
+            )
             for key in dict.fromkeys([*before, *now]):
                 was, is_ = before.get(key), now.get(key)
-                shortened = key == "train.steps" and (stage_is_over or now[key] < before[key])
-                if was != is_ and (shortened or not MAY_CHANGE.fullmatch(key)):
+                if was != is_ and ((key == "train.steps" and settled) or not MAY_CHANGE.fullmatch(key)):
                     yield f"{prefix}{key}: {brief(was)} there, {brief(is_)} here"
 
 

@@ -143,7 +143,7 @@ class Stage:
             for batch in answer_batches(
                 self._policy, self._sampler, entry.rubric, own, rollout.max_new_tokens, rollout.batch_size
             ):
-                responses += batch
+                responses += [answer.text for answer in batch]
                 bar.advance(len(batch))
                 if stop:
                     break

@@ -97,7 +97,7 @@ class Trainer:
 
     def _save(self, stage: Stage, step: int, score: float | None) -> None:
         def write(folder: Path) -> None:
-            self._policy.save(folder, manifest_for(stage.config, stage.data))
+            self._policy.save(folder, manifest_for(stage.config, stage.data, step))
             stage.learner.save(folder)
 
         self._run.checkpoints.save(step, stage.index, stage.mixture.drawn, score, write)

@@ -41,7 +41,7 @@ class Request:
             return names
         starts = [wanted] if wanted else USUAL_SPLITS[str(self.purpose)]
         for start in starts:
-            matches = [start] if start in names else [name for name in names if name.startswith(start)]
+            matches = [start] if start in names else [name for name in names if name.lower().startswith(start.lower())]
             if len(matches) == 1:
                 if matches[0] != wanted:
                     say(f"{self.source.path}: reading split '{matches[0]}' of {', '.join(names)}.")
@@ -56,12 +56,11 @@ class Request:
         if self.source.images:
             return str(Path(self.source.images).expanduser().absolute())
         beside = file.absolute().parent
-        usual = [*likely, beside, beside / "images", beside.parent / "images", *beside.parents[:3]]
-        found = (
-            folder
-            for folder in usual
-            if any((folder / name.replace("\\", "/")).is_file() for name in names if len(name) < 255)
-        )
+        # A bare file name found in a folder further up would be a coincidence.
+        above = beside.parents[:3] if all("/" in name for name in names) else ()
+        usual = [*likely, beside, beside / "images", beside.parent / "images", *above]
+        short = [name.replace("\\", "/") for name in names if len(name) < 255]
+        found = (folder for folder in usual if any((folder / name).is_file() for name in short))
         return str(next(found, usual[0]).absolute())
 
 

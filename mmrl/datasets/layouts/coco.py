@@ -74,7 +74,8 @@ def _read_file(request: Request, path: Path, split: str, tag_split: bool) -> Ite
 def _object(annotation: Fields, names: dict[Any, str]) -> Fields:
     if annotation["category_id"] not in names:
         raise ValueError(f"category_id {annotation['category_id']} is not under 'categories'")
-    box = Box.from_xywh(*read_numbers(annotation["bbox"], 4, "a box [x, y, width, height]"))
+    x, y, width, height = read_numbers(annotation["bbox"], 4, "a box [x, y, width, height]")
+    box = Box.from_xywh(x, y, max(width, 0), max(height, 0))
     label = names[annotation["category_id"]]
     return {"bbox": list(box), "label": label, "crowd": bool(annotation.get("iscrowd")), "area": annotation.get("area")}
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from mmrl.datasets.layouts.base import FolderLayout, Record, Request
 from mmrl.media.images import find_images
 
-SPLITS = {"train", "val", "valid", "validation", "test"}
+SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 
 def _read(request: Request) -> Iterator[Record]:
     root = request.path.absolute()
     names = [image.relative_to(root) for image in find_images(root)]
     tops = sorted({name.parts[0] for name in names})
-    has_splits = SPLITS.issuperset(tops)
+    has_splits = SPLITS.issuperset(top.lower() for top in tops)
     splits = request.splits(tops if has_splits else ())
 
     def class_of(name: Path) -> str | None:

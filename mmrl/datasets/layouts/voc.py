@@ -26,11 +26,13 @@ def _read(request: Request) -> Iterator[Record]:
     root = path.absolute().parents[2] if _is_split_list(path) else path
     lists = [path] if _is_split_list(path) else sorted(root.glob("ImageSets/Main/*.txt"))
     members = {}
-    for listing in (
-        listing for listing in lists if "_" not in listing.stem or listing == path
-    ):  # not the lists by class
+    for listing in lists:
         with open_text(listing) as file:
-            members[listing.stem] = [line.strip() for line in file if line.strip()]
+            names = [line.strip() for line in file if line.strip()]
+        if listing == path or not all(
+            name.endswith((" 1", " 0", " -1")) for name in names
+        ):  # a list by class has flags
+            members[listing.stem] = names
     splits = request.splits(members)
     files = {file.stem: file for file in _annotations(root)}
     split_of = {
@@ -44,11 +46,16 @@ def _read(request: Request) -> Iterator[Record]:
     label_set = tuple(sorted({item["label"] for record in whole for item in record["answer"]}))
     first = next(iter(files.values()), path)
     folder = request.image_folder(
-        first, [record["image"] for record in whole[:20]], [root / "JPEGImages", root.parent / "JPEGImages"]
+        first,
+        [name for record in whole[:20] for name in (record["image"], f"{record['id']}.jpg")],
+        [root / "JPEGImages", root.parent / "JPEGImages"],
     )
     for name, split in chosen.items():
         record = records.get(name, "is listed but has no XML file")
         if isinstance(record, dict):
+            # <filename> goes stale when files are renamed; an image with the XML file's own name does not.
+            own_name = name + Path(record["image"]).suffix
+            record["image"] = own_name if Path(folder, own_name).is_file() else record["image"]
             record = {**record, "label_set": label_set, "split": split if len(splits) > 1 else None}
         yield Record(str(files.get(name, path)), f"image {name}", record, folder)
 

@@ -1,12 +1,13 @@
 """YOLO: a text file for each image, with classes by number and boxes as fractions of the image."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mmrl.config.yaml_files import read_yaml
-from mmrl.datasets.layouts.base import Fields, FolderLayout, Record, Request, attempt
+from mmrl.datasets.layouts.base import REPAIR, Fields, FolderLayout, Record, Request, attempt
 from mmrl.errors import UserError, brief
 from mmrl.files import open_text
 from mmrl.media.images import find_images, image_size
@@ -46,7 +47,21 @@ def _read(request: Request) -> Iterator[Record]:
         record = attempt(_record, image, names)
         if isinstance(record, dict):
             record |= {"id": name, "label_set": label_set, "split": split if len(chosen) > 1 else None}
+            record[REPAIR] = None if _label_file(image).exists() else "image without a label file, read as empty"
         yield Record(str(_label_file(image)), f"image {image.name}", record)
+    # A label file whose image is gone or misnamed: that image may have been read as empty.
+    for folder in sorted({image.parent for image in images}):
+        expected = {_label_file(image) for image in find_images(folder)}
+        for file in sorted(
+            _label_file(next(image for image in images if image.parent == folder)).parent.glob("[!.]*.txt")
+        ):
+            if file not in expected and _holds_labels(file):
+                yield Record(str(file), "line 1", "is a label file, but no image has its name")
+
+
+def _holds_labels(file: Path) -> bool:
+    with file.open("rb") as content:
+        return bool(re.match(rb"\W*\d+ \d?\.\d", content.read(50)))
 
 
 def _names(listed: Any, root: Path) -> dict[int, str]:
