@@ -1,5 +1,6 @@
 """Messages and progress, on standard error so that standard output can hold results alone."""
 
+import functools
 import os
 import time
 from collections.abc import Iterator
@@ -15,6 +16,11 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, quiet
 
 def say(message: str) -> None:
     console.print(printable(message), soft_wrap=True)
+
+
+@functools.cache
+def say_once(message: str) -> None:
+    say(message)
 
 
 def printable(text: str) -> str:

@@ -130,8 +130,8 @@ class Gui(Task[Action]):
     def generate(self, rng: random.Random) -> Example:
         screen = Image.new("RGB", SIZE, (244, 245, 248))
         pen, font = ImageDraw.Draw(screen), ImageFont.load_default(26)
-        count = rng.randint(2, 3)
-        squares = scatter(rng, count, (150, 210))
+        count = rng.randint(1, 3)
+        squares = scatter(rng, count, (120, 180))
         boxes = [square._replace(y2=square.y1 + round(0.7 * square.height)) for square in squares]
         colours, words = rng.sample(list(COLOURS), count), rng.sample(WORDS, count)
         for box, colour, word in zip(boxes, colours, words, strict=True):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -44,6 +45,20 @@ def cli_json(*arguments):
     result = run_cli(*arguments, "--json")
     assert result.code == 0, result.err
     return json.loads(result.out)
+
+
+def run_two_processes(*arguments):
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    result = subprocess.run([*launcher, *arguments], capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr[-6000:]
+    return result.stdout
 
 
 def write_lines(path, rows):

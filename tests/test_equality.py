@@ -1,12 +1,9 @@
 """The shared path computes what plain transformers computes on each sequence alone."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 from accelerate import Accelerator
-from helpers import REAL_MODEL, ROOT, SHARED_FAMILIES
+from helpers import REAL_MODEL, ROOT, SHARED_FAMILIES, run_two_processes
 from reference import (
     assert_same_gradients,
     make_groups,
@@ -147,19 +144,8 @@ def test_an_episode_goes_on_from_its_cache(name, tmp_path):
 
 
 def test_two_processes_give_the_one_process_gradient(tmp_path):
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    result = subprocess.run(
-        [*launcher, ROOT / "tests" / "two_processes.py", tmp_path], capture_output=True, text=True, timeout=600
-    )
-    assert result.returncode == 0, result.stderr[-3000:]
-    assert result.stdout.count("equal") == 2 * 3 * len(SHARED_FAMILIES)
+    printed = run_two_processes(ROOT / "tests" / "two_processes.py", tmp_path)
+    assert printed.count("equal") == 2 * 3 * len(SHARED_FAMILIES)
 
 
 @pytest.mark.real_model

@@ -1,15 +1,13 @@
 """Whole runs on tiny models."""
 
 import math
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
-from helpers import ROOT, SHARED_FAMILIES, noise_image, read_lines, run_cli, tiny_config, write_lines
+from helpers import ROOT, SHARED_FAMILIES, noise_image, read_lines, run_cli, run_two_processes, tiny_config, write_lines
 from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -75,7 +73,7 @@ def test_a_cold_start_learns_from_the_picture_and_grpo_goes_on_from_it():
     data = [{"task": "counting", "train": str(write_lines("d.jsonl", rows)), "eval": "d.jsonl"}]
     stages = [
         {"train": {"method": "sft", "steps": 40, "prompts_per_step": 3}, "model": {"train_vision": True}},
-        {"train": {"steps": 2, "kl": 0.1, "lr": 1e-5}},
+        {"train": {"steps": 2, "kl": 0.1, "lr": 1e-5, "keep_checkpoints": 1}},
     ]
     metrics = mmrl.train(tiny_config(data=data, stages=stages)).metrics
     assert [(row["step"], row["stage"], row["method"]) for row in metrics[40:]] == [
@@ -85,6 +83,7 @@ def test_a_cold_start_learns_from_the_picture_and_grpo_goes_on_from_it():
     ]
     assert [row["step"] for row in metrics if "eval/counting/accuracy" in row] == [0, 40, 42]
     assert metrics[40]["eval/counting/accuracy"] == 1 and metrics[40]["logprob_gap"] is None
+    assert Path("run/checkpoints/step-000040").exists()
     assert metrics[41]["kl"] == 0  # the reference is the cold start, not the untrained model
 
 
@@ -200,18 +199,7 @@ def test_two_processes_train_as_one_does():
     config = tiny_config({"name": "tiny-qwen2.5-vl", "train_vision": True}, train={"prompts_per_step": 3, "lr": 1e-5})
     config["data"] += own_task("len(prediction)")
     Path("c.yaml").write_text(yaml.safe_dump(config))
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    result = subprocess.run(
-        [*launcher, "-m", "mmrl", "train", "c.yaml", "output=two"], capture_output=True, text=True, timeout=600
-    )
-    assert result.returncode == 0, result.stderr[-3000:]
+    run_two_processes("-m", "mmrl", "train", "c.yaml", "output=two")
     for one, two in zip(mmrl.train(config).metrics, read_lines("two/metrics.jsonl"), strict=True):
         for key in one.keys() & {"reward", "grad_norm", "completion_tokens", "images_encoded", "eval/d/accuracy"}:
             assert one[key] == pytest.approx(two[key], rel=1e-3), key

@@ -56,6 +56,8 @@ def to_sample(record: Mapping[str, Any], position: int, folder: str, file: str, 
     if record.get("video"):
         raise ValueError("has a video, and this version reads images only")
     identifier, question = record.get("id"), record.get("question")
+    if isinstance(identifier, float) and identifier.is_integer():
+        identifier = int(identifier)
     if identifier is not None and (isinstance(identifier, bool) or not isinstance(identifier, str | int)):
         raise ValueError(f"'id' should be text or an integer, not {brief(identifier)}")
     if question is not None and not isinstance(question, str):
@@ -114,8 +116,10 @@ def whole_number(value: Any, name: str) -> int:
     """An integer, also as a spreadsheet writes it ("3", 3.0). "1.000" could be one or a thousand."""
     if isinstance(value, str) and (match := re.fullmatch(r"\s*([+-]?\d{1,18})(?:[.,]0{1,2})?\s*", value)):
         return int(match[1])
+    if isinstance(value, str) and re.fullmatch(r"\d(\.\d+)?[eE]\+?\d\d?", value):
+        value = float(value)
     if isinstance(value, bool) or not (isinstance(value, int) or (isinstance(value, float) and value.is_integer())):
-        raise ValueError(f"{name} should be an integer, not {brief(value)}")
+        raise ValueError(f"{name} should be an integer in plain digits, not {brief(value)}")
     return int(value)
 
 

@@ -43,6 +43,8 @@ def _json_lines(path: Path) -> Iterator[Row]:
         for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_ROW_CHARACTERS:
                 raise UserError(f"{path}, row {number}: is longer than the limit of {MAX_ROW_CHARACTERS:,} characters")
+            if line.strip() == "[":
+                raise UserError(f"{path}: holds one JSON list, not a record on each line. Rename it to .json.")
             if not line.isspace():
                 yield number, _record(parse_json(line, f"{path}, row {number}"), path, number)
 

@@ -21,7 +21,7 @@ class Canvas:
     def box(self, box: Box, text: str = "") -> None:
         (x1, y1), (x2, y2) = self._scaled(Point(box.x1, box.y1)), self._scaled(Point(box.x2, box.y2))
         self._draw.rectangle((min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), outline=self.colour, width=2)
-        self._tag(Point(x1, y1), text)
+        self._tag(Point(x1, max(y1 - FONT_SIZE - 4, 0)), text)
 
     def point(self, point: Point, text: str = "") -> None:
         x, y = self._scaled(point)

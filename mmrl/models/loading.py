@@ -142,6 +142,8 @@ def _folder_or_id(name: str) -> str:
         return str(tiny_folder(name))
     if name.startswith("tiny-") and "/" not in name and not Path(name).exists():
         raise UserError(f"unknown model '{name}'. {suggestion(name, TINY_MODELS)}")
+    if (Path(name).is_absolute() or name.count("/") > 1 or name.startswith(".")) and not Path(name).is_dir():
+        raise UserError(f"model {name}: no such folder")
     return name
 
 

@@ -13,6 +13,7 @@ from mmrl.models.prompt import Segment
 from mmrl.rollout.cache import GroupCache
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
+from mmrl.rollout.packing import pack
 from mmrl.rollout.plain import PlainSampler
 from mmrl.rollout.sampler import Sampler, Session
 
@@ -62,7 +63,7 @@ class SharedSession:
                 self._read(
                     [[groups[g].prompt] for g in run], [positions[g] for g in run], self._cache.read_prompts(run)
                 )
-                for run in _runs([len(group.prompt.ids) for group in groups])
+                for run in pack((len(group.prompt.ids) for group in groups), PREFILL_TOKENS)
             ]
         self._last_hidden = torch.cat(ends).repeat_interleave(width, 0)
 
@@ -109,7 +110,7 @@ class SharedSession:
             positions.append(self._backbone.positions(unread[-1], int(self._next_position[row])))
             self._next_position[row] = positions[-1].max() + 1
         lengths = [part.shape[1] for part in positions]
-        for run in _runs(lengths):
+        for run in pack(lengths, PREFILL_TOKENS):
             own_rows = [rows[i] for i in run]
             attend = self._cache.extend(own_rows, [lengths[i] for i in run])
             self._last_hidden[own_rows] = self._read([unread[i] for i in run], [positions[i] for i in run], attend)
@@ -121,16 +122,3 @@ class SharedSession:
         pictures = [picture for segment in segments for picture in segment.pictures]
         hidden = self._backbone.hidden_states(ids, torch.cat(positions, 1)[:, None], pictures, attend)
         return hidden[0, torch.tensor([part.shape[1] for part in positions]).cumsum(0) - 1]
-
-
-def _runs(lengths: Sequence[int]) -> list[list[int]]:
-    """Consecutive indices whose lengths fit one prefill."""
-    runs: list[list[int]] = []
-    room = 0
-    for index, length in enumerate(lengths):
-        if length > room:
-            runs.append([])
-            room = PREFILL_TOKENS
-        runs[-1].append(index)
-        room -= length
-    return runs

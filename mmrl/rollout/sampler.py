@@ -1,10 +1,11 @@
 """What the trainer and evaluation ask of a sampler."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Episode, Group
+from mmrl.rollout.packing import pack
 
 
 class Session(Protocol):
@@ -23,11 +24,6 @@ class Sampler(Protocol):
 
 def roll_out(sampler: Sampler, groups: Sequence[Group], sampling: Sampling, batch_size: int) -> None:
     """Fill the groups' episodes, at most `batch_size` of them at once, but never splitting a group."""
-    for batch in _batches(groups, batch_size):
+    for run in pack((len(group.episodes) for group in groups), batch_size):
+        batch = [groups[index] for index in run]
         sampler.start(batch, sampling).sample_turn([episode for group in batch for episode in group.episodes])
-
-
-def _batches(groups: Sequence[Group], batch_size: int) -> Iterator[Sequence[Group]]:
-    per_batch = max(1, batch_size // max((len(group.episodes) for group in groups), default=1))
-    for start in range(0, len(groups), per_batch):
-        yield groups[start : start + per_batch]

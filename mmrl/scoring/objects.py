@@ -45,7 +45,7 @@ def read_objects(answer: Any) -> list[Object]:
     if isinstance(answer, str):
         items = [] if says_nothing(answer) else single_json(answer)
     if not isinstance(items, list) or not all(
-        isinstance(item, dict) and item.get("label") is not None for item in items
+        isinstance(item, dict) and item.get("label") not in (None, "") for item in items
     ):
         raise ValueError(f'expected a list of {{"bbox": [x1, y1, x2, y2], "label": ...}}, not {brief(answer)}')
     for item in (item for item in items if not isinstance(item.get("area") or 0, int | float)):

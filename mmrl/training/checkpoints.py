@@ -60,8 +60,9 @@ class Checkpoints:
             raise RunError(f"{path} could not be saved ({error}). Earlier checkpoints are whole.") from error
 
     def prune(self, keep: int) -> None:
-        """Keep the newest and the best."""
-        best = self.best()
-        for checkpoint in self.all()[:-keep]:
-            if checkpoint != best:
+        """Keep the newest, the best, and the last of each stage, such as a cold start to compare with."""
+        saved = self.all()
+        kept = [*saved[-keep:], self.best(), *{checkpoint.stage: checkpoint for checkpoint in saved}.values()]
+        for checkpoint in saved:
+            if checkpoint not in kept:
                 files.remove_folder(checkpoint.path)

@@ -1,6 +1,5 @@
 """From scored episodes to updated weights."""
 
-import functools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from mmrl.config.schema import Config
-from mmrl.console import say
+from mmrl.console import say_once
 from mmrl.errors import RunError
 from mmrl.models.policy import Policy
 from mmrl.objectives.losses import Tokens, Totals, kl_estimate
@@ -72,7 +71,7 @@ class Learner:
         ]
         batches = shared_micro_batches(useful, self._budget) if self._policy.backbone else plain_micro_batches(useful)
         if self._policy.backbone and sum(map(len, batches)) > sum(bool(group.episodes) for group in useful):
-            _note_split(self._budget)
+            say_once(f"A group is over train.micro_batch_tokens ({self._budget}), so its prompt is read again.")
         count, tokens, passes = self._sum([len(episodes), sum(e.trained_tokens for e in episodes), len(batches)])
         return batches, Totals(int(count), int(tokens), self._config.rollout.max_new_tokens), passes > 0
 
@@ -152,11 +151,6 @@ class Learner:
     def _sum(self, values: Sequence[float]) -> list[float]:
         local = torch.tensor(values, dtype=torch.float64, device=self._policy.device)
         return list(self._accelerator.reduce(local, "sum").tolist())
-
-
-@functools.cache
-def _note_split(budget: int) -> None:
-    say(f"A group exceeds train.micro_batch_tokens ({budget}), so its prompt is read again. Raise it if memory allows.")
 
 
 @torch.no_grad()

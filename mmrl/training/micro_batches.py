@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from mmrl.rollout.episode import Episode, Group
+from mmrl.rollout.packing import pack
 
 MicroBatch = list[Group]
 
@@ -17,16 +18,8 @@ def distinct(episodes: Iterable[Episode]) -> list[list[Episode]]:
 
 
 def shared_micro_batches(groups: Iterable[Group], budget: int) -> list[MicroBatch]:
-    batches: list[MicroBatch] = []
-    room = 0
-    for group in groups:
-        for piece, tokens in _pieces(group, budget):
-            if tokens > room:
-                batches.append([])
-                room = budget
-            batches[-1].append(piece)
-            room -= tokens
-    return batches
+    pieces = [piece for group in groups for piece in _pieces(group, budget)]
+    return [[pieces[index][0] for index in run] for run in pack((tokens for _, tokens in pieces), budget)]
 
 
 def plain_micro_batches(groups: Iterable[Group]) -> list[MicroBatch]:
@@ -35,16 +28,8 @@ def plain_micro_batches(groups: Iterable[Group]) -> list[MicroBatch]:
 
 def _pieces(group: Group, budget: int) -> Iterator[tuple[Group, int]]:
     """The group, or parts of it that each repeat the prompt, with their token counts."""
-    prompt = len(group.prompt.ids)
-    limit = max(budget, prompt * 3 // 2)  # a prompt that fills the budget alone is still shared
-    episodes: list[Episode] = []
-    tokens = prompt
-    for alike in distinct(group.episodes):
-        length = len(alike[0].ids)
-        if episodes and tokens + length > limit:
-            yield Group(group.prompt, episodes), tokens
-            episodes, tokens = [], prompt
-        episodes += alike
-        tokens += length
-    if episodes:
-        yield Group(group.prompt, episodes), tokens
+    prompt, responses = len(group.prompt.ids), distinct(group.episodes)
+    lengths = [len(alike[0].ids) for alike in responses]
+    for run in pack(lengths, max(budget - prompt, prompt // 2)):  # a prompt that fills the budget alone is still shared
+        episodes = [episode for index in run for episode in responses[index]]
+        yield Group(group.prompt, episodes), prompt + sum(lengths[index] for index in run)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from mmrl.config.schema import Source
-from mmrl.console import say
+from mmrl.console import say_once
 from mmrl.errors import UserError, suggestion
 
 Fields = dict[str, Any]
@@ -44,7 +44,7 @@ class Request:
             matches = [start] if start in names else [name for name in names if name.lower().startswith(start.lower())]
             if len(matches) == 1:
                 if matches[0] != wanted:
-                    say(f"{self.source.path}: reading split '{matches[0]}' of {', '.join(names)}.")
+                    say_once(f"{self.source.path}: reading split '{matches[0]}' of {', '.join(names)}.")
                 return matches
         if not names:
             raise UserError(f"{self.source.path}: has no splits, so split '{wanted}' cannot be chosen")

@@ -47,7 +47,7 @@ def _read(request: Request) -> Iterator[Record]:
 def _read_file(request: Request, path: Path, split: str, tag_split: bool) -> Iterator[Record]:
     content = read_json(path)
     try:
-        names = {category["id"]: str(category["name"]) for category in content["categories"]}
+        names = {category["id"]: str(category["name"] or "").strip() for category in content["categories"]}
         images = sorted(content["images"], key=lambda image: image["id"])  # as pycocotools orders tied scores
         annotations = defaultdict(list)
         for annotation in content["annotations"]:
@@ -58,6 +58,8 @@ def _read_file(request: Request, path: Path, split: str, tag_split: bool) -> Ite
         )
     except (KeyError, TypeError) as error:
         raise UserError(f"{path}: is not a COCO instances file ({error!r})") from None
+    if "" in names.values():
+        raise UserError(f"{path}: a category has no name")
     common = {"label_set": tuple(names.values()), "category_ids": tuple(names), "split": split if tag_split else None}
 
     def record(image: Fields) -> Fields:
@@ -76,8 +78,8 @@ def _object(annotation: Fields, names: dict[Any, str]) -> Fields:
         raise ValueError(f"category_id {annotation['category_id']} is not under 'categories'")
     x, y, width, height = read_numbers(annotation["bbox"], 4, "a box [x, y, width, height]")
     box = Box.from_xywh(x, y, max(width, 0), max(height, 0))
-    label = names[annotation["category_id"]]
-    return {"bbox": list(box), "label": label, "crowd": bool(annotation.get("iscrowd")), "area": annotation.get("area")}
+    label, area = names[annotation["category_id"]], annotation.get("area")
+    return {"bbox": list(box), "label": label, "crowd": bool(annotation.get("iscrowd")), "area": area and float(area)}
 
 
 COCO = FolderLayout("coco", _recognises, _read)
