@@ -3,6 +3,7 @@ description: >-
   within 0.14 of the labelled point, with each axis scaled to 1, as in GUI-R1.
 credit: Li et al., AndroidControl, Google DeepMind, 2024. In the layout of Lu et al., "UI-R1", 2025.
 task: gui
+task_options: {clicks_only: false}
 data: {path: ac_test.json, format: android-control}
 download: Take dataset/ac_test.json from github.com/lll6gg/UI-R1, and name the screenshots' folder with --images.
 group_by: [action]

@@ -27,11 +27,7 @@ class Math(Task[str]):
     def read_answer(self, sample: Sample) -> str:
         if sample.options:
             return read_choice(sample.answer, sample.options)
-        if (
-            isinstance(sample.answer, bool)
-            or sample.answer != sample.answer
-            or not isinstance(sample.answer, str | int | float)
-        ):
+        if type(sample.answer) not in (str, int, float) or str(sample.answer) in ("nan", "inf", "-inf"):
             raise ValueError(f"the answer should be a number or LaTeX, not {brief(sample.answer)}")
         answer = (unboxed(str(sample.answer)) or "").strip().strip("$").strip()
         if not DECIMAL.fullmatch(answer) and not equivalent(answer, answer):
@@ -52,13 +48,9 @@ class Math(Task[str]):
         expression = stated_answer(text)
         if expression and not BOXED.search(text):
             expression = _stated_expression(expression[: 10 * MAX_CHARACTERS])
-        if (
-            not expression
-            or len(expression) > MAX_CHARACTERS
-            or (re.search(r"\bor\b", expression) and "or" not in str(sample.answer))
-        ):
+        if not expression or len(expression) > MAX_CHARACTERS:
             return None
-        return expression
+        return None if re.search(r"\bor\b", expression) and "or" not in str(sample.answer) else expression
 
     def reward(self, prediction: str, sample: Sample) -> float:
         if prediction == sample.answer or sample.options:

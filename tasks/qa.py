@@ -67,6 +67,9 @@ class Qa(Task[str | float]):
     def question(self, sample: Sample) -> str:
         return f"{sample.question}\n{listing(sample.options)}".strip()
 
+    def prompt_fields(self, sample: Sample) -> dict[str, str]:
+        return {"problem_type": self._kind(sample)}
+
     def instruction(self, sample: Sample, view: View) -> str:
         return INSTRUCTIONS[self._kind(sample)]
 

@@ -187,3 +187,15 @@ def test_a_baseline_is_asked_as_at_step_0_and_another_task_gets_room_to_answer()
         Respondent.of("run", task, {}, Overrides(), Manifest()).rollout.max_new_tokens for task in ("grounding", "qa")
     ]
     assert limits == [24, 512]
+
+
+@pytest.mark.parametrize(
+    ("task", "fields"), [("qa", {"answer": 3}), ("classification", {"answer": "a", "label_set": ["a", "b"]})]
+)
+def test_bare_images_are_asked_exactly_as_in_training(task, fields):
+    write_lines("d.jsonl", [{"question": "Which?", "image": str(noise_image("images/a.png")), **fields}])
+    mmrl.train(tiny_config(data=[{"task": task, "train": "d.jsonl", "eval": "d.jsonl"}], train={"steps": 1, "lr": 0}))
+    assert (
+        mmrl.predict("run", "images", "p.jsonl")[0]["response"]
+        == read_lines("run/rollouts/eval-000001.jsonl")[0]["response"]
+    )

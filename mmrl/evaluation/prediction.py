@@ -44,6 +44,7 @@ def run_prediction(
             sample.question = sample.question or trained.question or ""
             sample.options = sample.options or tuple(trained.options)
         if trained:
+            sample.extra = sample.extra if sample.options or question else {**trained.fields, **sample.extra}
             sample.label_set = sample.label_set or tuple(trained.labels)
         if not sample.question and not respondent.rubric.task.default_question:
             raise UserError(

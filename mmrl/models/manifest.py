@@ -23,6 +23,7 @@ class TrainedTask(Section):
     question: str | None = None
     options: list[str] = []
     labels: list[str] = []
+    fields: dict[str, str] = {}
 
 
 class Manifest(Section):

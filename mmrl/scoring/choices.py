@@ -12,6 +12,7 @@ LETTERS = string.ascii_uppercase
 UNLISTED_LETTERS = "ABCDEFGH"  # where the options stand in the question's own text
 _LETTER = re.compile(r"(?<![A-Za-z0-9'’])(?!I [a-z])([A-Z])(?![A-Za-z0-9'’])|\(([a-z])\)")
 _ARTICLE = re.compile(r"(^|[.!?] )A (?!(?:or|and|is|as|because|since)\b)(?=[a-z])")
+_DENIED_LETTER = re.compile(r"(?:\bnot|n't) \(?[A-Z]\b")
 _NEGATION = re.compile(r"\b(?:not|neither|nor|except)\b|n't\b")
 
 
@@ -23,39 +24,42 @@ def read_choice(answer: Any, options: Sequence[str]) -> str:
     """A record's answer, which is a letter or an option's text, as a letter."""
     if len(options) > len(LETTERS):
         raise ValueError(f"has {len(options)} options, over the limit of {len(LETTERS)}")
-    text, letters = str(answer).strip(), LETTERS[: len(options)] or UNLISTED_LETTERS
-    by_text = [letter for letter, option in zip(letters, options, strict=False) if plain(option) == plain(text)]
-    bare = text.strip("(). ").upper()
-    if len(bare) == 1 and bare in letters and (text.isupper() or not by_text):
-        return bare
-    if not by_text:
-        raise ValueError(f"answer {brief(answer)} is neither a letter from A to {letters[-1]} nor an option's text")
-    return by_text[0]
+    if (letter := _exact_choice(str(answer), options)) is None:
+        last = _letters(options)[-1]
+        raise ValueError(f"answer {brief(answer)} is neither a letter from A to {last} nor an option's text")
+    return letter
 
 
 def single_choice(text: str, options: Sequence[str]) -> str | None:
     """The letter of the one option that a text picks."""
-    text, letters = (stated_answer(text) or "").strip(), LETTERS[: len(options)] or UNLISTED_LETTERS
-    bare = text.strip("()[].:* \n")
-    named = [letter for letter, option in zip(letters, options, strict=False) if plain(option) == plain(text)]
-    if len(bare) == 1 and bare.upper() in letters and (bare.isupper() or not named):
-        return bare.upper()
-    if named:
-        return named[0]
+    text = stated_answer(text) or ""
+    if exact := _exact_choice(text, options):
+        return exact
     rest = text
     for option in sorted(options, key=len, reverse=True):  # so that "Vitamin C" names no letter
         rest = word_pattern(option).sub("option", rest) if len(option) > 1 else rest
     hedged = re.search(r"\bor\b", rest)
-    rest = rest if hedged and _LETTER.search(rest, 1) else _ARTICLE.sub(r"\1", rest)  # "A cat", but "A red or B blue"
-    picked = {(capital or small).upper() for capital, small in _LETTER.findall(rest)} & set(letters)
+    if not (hedged and _LETTER.search(rest, 1)):  # "A" is an article in "A cat", but not in "A red or B blue"
+        rest = _ARTICLE.sub(r"\1", rest)
+    picked: set[str] = {(capital or small).upper() for capital, small in _LETTER.findall(rest)} & set(_letters(options))
     if not picked:
         mentioned = single_mention(text, options)
-        return None if mentioned is None else letters[options.index(mentioned)]
-    letter: str = picked.pop()
-    rival = set(_mentions(text, options)) - set(options[letters.index(letter) :][:1])
-    if picked or re.search(r"(?:\bnot|n't) \(?[A-Z]\b", rest) or (rival and (hedged or len(rest.split()) <= 2)):
-        return None
-    return letter
+        return None if mentioned is None else LETTERS[options.index(mentioned)]
+    names_another = any(LETTERS[options.index(option)] not in picked for option in _mentions(text, options))
+    contradicts_itself = names_another and (hedged or len(rest.split()) <= 2)  # "B, or maybe red"; "B. red"
+    return None if len(picked) > 1 or contradicts_itself or _DENIED_LETTER.search(rest) else picked.pop()
+
+
+def _letters(options: Sequence[str]) -> str:
+    return LETTERS[: len(options)] or UNLISTED_LETTERS
+
+
+def _exact_choice(text: str, options: Sequence[str]) -> str | None:
+    """For a text that is nothing but a letter or an option. Where it could be either, a capital is the letter."""
+    bare, wanted = text.strip("()[].:* \n"), plain(text)
+    named = next((letter for letter, option in zip(LETTERS, options, strict=False) if plain(option) == wanted), None)
+    is_letter = len(bare) == 1 and bare.upper() in _letters(options)
+    return bare.upper() if is_letter and (bare.isupper() or not named) else named
 
 
 def single_mention(text: str, names: Sequence[str]) -> str | None:

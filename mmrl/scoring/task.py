@@ -81,6 +81,10 @@ class Task(ABC, Generic[Prediction]):
     def question(self, sample: Sample) -> str:
         return sample.question or self.default_question
 
+    def prompt_fields(self, sample: Sample) -> dict[str, str]:
+        """What the prompt takes from the answer, as record fields, so that unlabelled samples can be asked alike."""
+        return {}
+
     def instruction(self, sample: Sample, view: View) -> str:
         """What the prompt says about the form of the answer."""
         return ""

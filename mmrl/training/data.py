@@ -59,6 +59,7 @@ def manifest_for(config: Config, data: list[TaskData], step: int) -> Manifest:
             "question": _constant(sample.question for sample in samples),
             "options": _constant(sample.options for sample in samples) or [],
             "labels": _constant(sample.label_set for sample in samples) or [],
+            "fields": _constant(map(entry.rubric.task.prompt_fields, samples)) or {},
         }
         tasks.append(TrainedTask(dataset=entry.name, settings=TaskSettings(**settings), **constants))
     return Manifest(step=step, media=config.media, max_new_tokens=config.rollout.max_new_tokens, tasks=tasks)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,19 +49,18 @@ def _read(request: Request) -> Iterator[Record]:
             record |= {"id": name, "label_set": label_set, "split": split if len(chosen) > 1 else None}
             record[REPAIR] = None if _label_file(image).exists() else "image without a label file, read as empty"
         yield Record(str(_label_file(image)), f"image {image.name}", record)
-    # A label file whose image is gone or misnamed: that image may have been read as empty.
-    for folder in sorted({image.parent for image in images}):
+    for file in _orphans(images):
+        yield Record(str(file), "line 1", "is a label file, but no image has its name")
+
+
+def _orphans(images: Iterable[Path]) -> Iterator[Path]:
+    """Label files whose image is gone or misnamed. That image may have been read as empty."""
+    for folder, label_folder in sorted({(image.parent, _label_file(image).parent) for image in images}):
         expected = {_label_file(image) for image in find_images(folder)}
-        for file in sorted(
-            _label_file(next(image for image in images if image.parent == folder)).parent.glob("[!.]*.txt")
-        ):
-            if file not in expected and _holds_labels(file):
-                yield Record(str(file), "line 1", "is a label file, but no image has its name")
-
-
-def _holds_labels(file: Path) -> bool:
-    with file.open("rb") as content:
-        return bool(re.match(rb"\W*\d+ \d?\.\d", content.read(50)))
+        for file in sorted(set(label_folder.glob("[!.]*.txt")) - expected):
+            with file.open("rb") as content:
+                if re.match(rb"\W*\d+ \d?\.\d", content.read(50)):
+                    yield file
 
 
 def _names(listed: Any, root: Path) -> dict[int, str]:
