@@ -27,6 +27,7 @@ class Trainer:
         self._stop = stop
         self._writes = accelerator.is_main_process
         self._tied_steps = 0
+        self._warned_of_ties = False
 
     def train(self, data: list[list[TaskData]], resumed: Checkpoint | None) -> None:
         for index in range(resumed.stage if resumed else 0, len(self._plan.stages)):
@@ -57,7 +58,8 @@ class Trainer:
             self._run.log_step(metrics)
         self._track(metrics)
         self._tied_steps = self._tied_steps + 1 if metrics["tied_groups"] == 1 else 0
-        if self._tied_steps == TIED_STEPS_BEFORE_WARNING:
+        if self._tied_steps == TIED_STEPS_BEFORE_WARNING and not self._warned_of_ties:
+            self._warned_of_ties = True
             say(
                 f"Warning: every group has tied for {self._tied_steps} steps, so the rewards teach nothing. If all are "
                 "wrong, start with a stage of method sft; else raise rollout.temperature or use harder samples."
