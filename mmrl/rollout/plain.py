@@ -61,6 +61,7 @@ class PlainSession:
             policy.model.generate(
                 **on_device(inputs, policy),
                 max_new_tokens=sampling.max_new_tokens,
+                eos_token_id=list(sampling.distribution.stop_ids),
                 logits_processor=[force_our_pick],
                 use_cache=True,
             )
