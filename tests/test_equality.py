@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers
 from accelerate import Accelerator
 from helpers import REAL_MODEL, ROOT, SHARED_FAMILIES, run_two_processes
 from reference import (
@@ -15,6 +16,7 @@ from reference import (
     plain_model,
 )
 
+from mmrl.models.tiny import TEXT, TINY_MODELS
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.local import local_sampler
@@ -81,6 +83,38 @@ def test_gradients_across_micro_batch_sizes(name, tmp_path, monkeypatch):
         assert_same_gradients(our_gradients(policy, learner, groups), expected)
         passes_run.append(len(learner.prepare(groups)[0]))
     assert passes_run[0] > len(groups) and passes_run[-1] == 1
+
+
+def first_smolvlm():
+    config, processor = TINY_MODELS["tiny-smolvlm"]()
+    parts = {name: getattr(config, name).to_dict() for name in ("text_config", "vision_config")}
+    parts["vision_config"].pop("model_type")
+    images = transformers.Idefics3ImageProcessor(max_image_size={"longest_edge": 128})
+    return (
+        transformers.Idefics3Config(**parts, image_token_id=config.image_token_id, pad_token_id=0),
+        transformers.Idefics3Processor(
+            images, processor.tokenizer, image_seq_len=16, chat_template=processor.chat_template
+        ),
+    )
+
+
+def internvl_on_qwen3():
+    config, processor = TINY_MODELS["tiny-internvl"]()
+    config.text_config = transformers.Qwen3Config(**TEXT, vocab_size=config.text_config.vocab_size, head_dim=32)
+    return config, processor
+
+
+@pytest.mark.parametrize("build", [first_smolvlm, internvl_on_qwen3])
+def test_gradients_of_the_families_other_generations(build, tmp_path):
+    config, processor = build()
+    torch.manual_seed(0)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained("model")
+    processor.save_pretrained("model")
+    policy, learner = make_learner({"name": "model", "train_vision": True})
+    groups = make_groups(policy, tmp_path)
+    expected = plain_gradients(policy, groups)
+    assert policy.backbone is not None
+    assert_same_gradients(our_gradients(policy, learner, groups), expected)
 
 
 @pytest.mark.parametrize("model", [{"name": "tiny-llava"}, {"name": "tiny-qwen3-vl", "share_prompt": False}])

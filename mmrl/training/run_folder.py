@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 
 from mmrl import files
 from mmrl.config.plan import Plan, flatten
+from mmrl.config.schema import Config
+from mmrl.config.validation import validate
 from mmrl.errors import UserError, brief
 from mmrl.models.manifest import read_manifest
 from mmrl.training.checkpoints import Checkpoints
@@ -59,7 +61,9 @@ class RunFolder:
         elif self.final.exists() and not self.checkpoints.latest():
             raise UserError(f"{self.path}: is a finished run without checkpoints. To train on, give it as model.name.")
         elif self._has_trained():
-            stored = [flatten(stage) for stage in files.read_versioned(self._record)["stages"]]
+            # Validating gives settings that are newer than the run their defaults.
+            stages = [validate(Config, stage, self._record) for stage in files.read_versioned(self._record)["stages"]]
+            stored = [flatten(stage.model_dump(mode="json")) for stage in stages]
             if differences := list(self._differences(stored, plan)):
                 raise UserError(
                     f"{self.path}: holds a run with a different config ({'; '.join(differences[:5])}). "
