@@ -20,7 +20,7 @@ from mmrl.files import cache_folder, write_cached
 from mmrl.media.images import load_image
 from mmrl.media.probe import ImageFile
 from mmrl.media.view import View
-from mmrl.scoring.choices import LETTERS, listing, read_choice, single_choice
+from mmrl.scoring.choices import LETTERS, read_choice, single_choice, with_options
 from mmrl.scoring.task import Example, Flaw, Task
 from mmrl.scoring.text import stated_answer
 
@@ -78,7 +78,7 @@ class Jigsaw(Task[Answer]):
         return order
 
     def question(self, sample: Sample) -> str:
-        return f"{sample.question}\n{listing(sample.options)}".strip()
+        return with_options(sample.question, sample.options)
 
     def instruction(self, sample: Sample, view: View) -> str:
         return "Answer with the option's letter." if sample.options else "Answer with the numbers, separated by spaces."

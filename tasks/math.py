@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from mmrl.datasets.sample import Sample
 from mmrl.errors import brief
 from mmrl.media.view import View
-from mmrl.scoring.choices import listing, read_choice, single_choice
+from mmrl.scoring.choices import read_choice, single_choice, with_options
 from mmrl.scoring.symbolic import MAX_CHARACTERS, equivalent
 from mmrl.scoring.task import Example, Flaw, Task
 from mmrl.scoring.text import BOXED, single_number, stated_answer, unboxed, without_lead_in
@@ -37,7 +37,7 @@ class Math(Task[str]):
         return answer
 
     def question(self, sample: Sample) -> str:
-        return f"{sample.question}\n{listing(sample.options)}".strip()
+        return with_options(sample.question, sample.options)
 
     def instruction(self, sample: Sample, view: View) -> str:
         return f"Put the {'letter of the right option' if sample.options else 'final answer'} in \\boxed{{}}."

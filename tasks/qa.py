@@ -11,7 +11,7 @@ from mmrl.datasets.sample import Sample
 from mmrl.errors import brief, suggestion
 from mmrl.media.drawing import Canvas
 from mmrl.media.view import View
-from mmrl.scoring.choices import UNLISTED_LETTERS, listing, read_choice, single_choice
+from mmrl.scoring.choices import UNLISTED_LETTERS, read_choice, single_choice, with_options
 from mmrl.scoring.task import Example, Task
 from mmrl.scoring.text import NUMBER_WORDS, plain, same_phrase, single_number, stated_answer
 
@@ -65,7 +65,7 @@ class Qa(Task[str | float]):
         return Answer(kind, tuple(str(one).strip() for one in given))
 
     def question(self, sample: Sample) -> str:
-        return f"{sample.question}\n{listing(sample.options)}".strip()
+        return with_options(sample.question, sample.options)
 
     def prompt_fields(self, sample: Sample) -> dict[str, str]:
         return {"problem_type": self._kind(sample)}

@@ -40,12 +40,12 @@ def run_prediction(
     for sample in dataset.samples:
         sample.answer = None
         sample.question = question or sample.question
-        if trained and not question:
+        if trained:
+            sample.label_set = sample.label_set or tuple(trained.labels)
+        if trained and not question:  # another question may have other options, and another kind of answer
             sample.question = sample.question or trained.question or ""
             sample.options = sample.options or tuple(trained.options)
-        if trained:
-            sample.extra = sample.extra if sample.options or question else {**trained.fields, **sample.extra}
-            sample.label_set = sample.label_set or tuple(trained.labels)
+            sample.extra = sample.extra if sample.options else {**trained.fields, **sample.extra}
         if not sample.question and not respondent.rubric.task.default_question:
             raise UserError(
                 f"{sample.where}: has no question, and {model} was not trained on one alone. Give --question."

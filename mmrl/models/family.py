@@ -42,13 +42,13 @@ class Family:
 
     def fitted_size(self, size: Size) -> Size:
         """The size at which the processor gets an image."""
-        size = widened(size, MAX_ASPECT_RATIO)
-        scale = min(1.0, math.sqrt(self.max_pixels / (size.width * size.height)))
-        return Size(int(size.width * scale), int(size.height * scale))
+        return self.shown_size(size)
 
     def shown_size(self, size: Size) -> Size:
         """The size that the model's pixel coordinates refer to."""
-        return self.fitted_size(size)
+        size = widened(size, MAX_ASPECT_RATIO)
+        scale = min(1.0, math.sqrt(self.max_pixels / (size.width * size.height)))
+        return Size(int(size.width * scale), int(size.height * scale))
 
     def view(self, size: Size | None) -> View:
         if size not in self._views:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mmrl.media.geometry import Size
 from mmrl.media.view import Dialect
-from mmrl.models.family import Family, SharedFamily
+from mmrl.models.family import SharedFamily
 
 MAX_TILES = 12
 
@@ -24,9 +24,6 @@ class InternVL(SharedFamily):
         images = self.processor.image_processor
         images.crop_to_patches = True
         images.max_patches = min(max(max_pixels // (images.size["width"] * images.size["height"]), 1), MAX_TILES)
-
-    def shown_size(self, size: Size) -> Size:
-        return Family.fitted_size(self, size)
 
     def image_ids(self, size: Size) -> list[int]:
         width, height = self.fitted_size(size)

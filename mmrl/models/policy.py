@@ -25,7 +25,7 @@ class Policy:
         self.model = model  # the transformers model, with any LoRA layers in place
         self.family = family
         self.adapter = adapter  # peft's wrapper around `model`, or None
-        self._base = {"base": base, "base_stamp": weights_stamp(base)} if adapter else {}
+        self._base, self._base_stamp = base, weights_stamp(base) if adapter else None
         self.bfloat16 = bfloat16
         self.device: torch.device = model.device
         self.images_encoded = 0
@@ -79,10 +79,6 @@ class Policy:
         else:
             self.model.save_pretrained(folder)
         self.family.processor.save_pretrained(folder)
-        own = {
-            "base": None,
-            "base_stamp": None,
-            **(self._base if self.adapter else {}),
-            "coords": self.family.dialect.coords,
-        }
+        base, stamp = (self._base, self._base_stamp) if self.adapter else (None, None)
+        own = {"base": base, "base_stamp": stamp, "coords": self.family.dialect.coords}
         manifest.model_copy(update=own).save(folder)

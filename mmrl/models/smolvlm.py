@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from mmrl.media.geometry import Size
-from mmrl.models.family import Family, SharedFamily
+from mmrl.models.family import SharedFamily
 
 MAX_TILES_PER_SIDE = 4
 
@@ -28,9 +28,6 @@ class SmolVLM(SharedFamily):
         images.do_image_splitting = tiles_per_side > 1
         self.processor.image_seq_len = (tile // token_side) ** 2
         self._ids_by_grid: dict[tuple[int, int], list[int]] = {}
-
-    def shown_size(self, size: Size) -> Size:
-        return Family.fitted_size(self, size)
 
     def image_ids(self, size: Size) -> list[int]:
         width, height = self.fitted_size(size)

@@ -16,8 +16,9 @@ _DENIED_LETTER = re.compile(r"(?:\bnot|n't) \(?[A-Z]\b")
 _NEGATION = re.compile(r"\b(?:not|neither|nor|except)\b|n't\b")
 
 
-def listing(options: Sequence[str]) -> str:
-    return "\n".join(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
+def with_options(question: str, options: Sequence[str]) -> str:
+    lettered = (f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
+    return "\n".join([question, *lettered]).strip()
 
 
 def read_choice(answer: Any, options: Sequence[str]) -> str:

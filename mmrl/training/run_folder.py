@@ -125,9 +125,7 @@ class RunFolder:
         files.write_text(self._metrics, map(files.json_line, rows))
 
     def _has_trained(self) -> bool:
-        return (
-            self.checkpoints.latest() is not None or self.final.exists() or any(row["step"] for row in self.metrics())
-        )
+        return self.checkpoints.latest() is not None or any(row["step"] for row in self.metrics())
 
     def _differences(self, stored: list[dict[str, Any]], plan: Plan) -> Iterator[str]:
         if len(stored) != len(plan.stages):
