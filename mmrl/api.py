@@ -66,7 +66,7 @@ def predict(
     task_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
-    """Answer for an image, a folder of images or records. Writes the rows to `out` and returns them."""
+    """Answer for an image or a video, a folder of them, or records. Writes the rows to `out` and returns them."""
     source = validate(Source, source_values(data), "data")
     from mmrl.evaluation.asking import Overrides
     from mmrl.evaluation.prediction import run_prediction
@@ -95,7 +95,9 @@ def score(
         if max_pixels:
             raise UserError("--max-pixels describes a model's resizing, so it goes with --model")
         dialect = Dialect(coords or "pixels")
-        return score_file(target, Path(predictions), lambda size: View(dialect, size), dialect.coords != "pixels")
+        return score_file(
+            target, Path(predictions), lambda sample: View(dialect, sample.size), dialect.coords != "pixels"
+        )
 
     from mmrl.models.loading import load_family
     from mmrl.models.manifest import Manifest, model_location, read_manifest
@@ -103,7 +105,7 @@ def score(
     saved = (read_manifest(model_location(os.fspath(model))) or Manifest()).media
     media = validate(MediaSettings, {"max_pixels": max_pixels or saved.max_pixels}, "options")
     family = load_family(ModelSettings(name=os.fspath(model), coords=coords), media)
-    return score_file(target, Path(predictions), family.view, needs_size=True)
+    return score_file(target, Path(predictions), family.view_of, needs_size=True)
 
 
 def export(run: PathLike, out: PathLike, *, checkpoint: str | None = None, bfloat16: bool = False) -> Path:

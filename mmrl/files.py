@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -81,7 +82,7 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
 def write_cached(path: Path, content: bytes) -> None:
     """Several processes may write the same file of the cache at once."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}")
+    partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
     partial.write_bytes(content)
     partial.replace(path)
 

@@ -4,9 +4,11 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from mmrl.media.geometry import Box, Size
+from mmrl.scoring.task import Example
 
 COLOURS = {
     "red": (220, 40, 40),
@@ -69,3 +71,18 @@ def paint(rng: random.Random, shapes: Sequence[Shape], size: Size = SIZE) -> Ima
         else:
             draw.polygon([(x1, y2), (x2, y2), ((x1 + x2) / 2, y1)], fill)
     return image
+
+
+def hidden_detail(rng: random.Random) -> Example:
+    """A finely dotted square among plain shapes. Below about 100 pixels, the picture shows it in one grey."""
+    size, period = Size(768, 768), 8
+    square, *others = scatter(rng, rng.randint(1, 3), (150, 230), size)
+    image = paint(rng, [Shape(rng.choice(KINDS), rng.choice(list(COLOURS)), box) for box in others], size)
+    colour = rng.choice(list(COLOURS))
+    # A quarter is dots, and the rest is what brings the mean back to grey. The edges cut no dot's cell.
+    side = int(square.width) // period * period
+    in_dot = (np.indices((side, side)) + period - 2) % period < period // 2
+    pixels = np.where(in_dot.all(0)[..., None], COLOURS[colour], np.rint((4 * 120 - np.array(COLOURS[colour])) / 3))
+    image.paste(Image.fromarray(pixels.astype(np.uint8)), (int(square.x1), int(square.y1)))
+    call = {"tool": "zoom", "point": square.centre}
+    return Example("What colour are the dots on the grey square?", colour, [image], {"tool_calls": [call]})

@@ -3,26 +3,29 @@
 import functools
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from mmrl.datasets.sample import Sample
-from mmrl.errors import brief, suggestion
+from mmrl.errors import UserError, brief, suggestion
 from mmrl.media.drawing import Canvas
 from mmrl.media.view import View
 from mmrl.scoring.choices import UNLISTED_LETTERS, read_choice, single_choice, with_options
 from mmrl.scoring.task import Example, Task
 from mmrl.scoring.text import NUMBER_WORDS, plain, same_phrase, single_number, stated_answer
 
-from ._scenes import COLOURS, distinct_shapes, paint
+from ._clips import brief_glimpse, ordered_shapes
+from ._scenes import COLOURS, distinct_shapes, hidden_detail, paint
 from .ocr import word_accuracy
 
-Kind = Literal["choice", "number", "regression", "short", "free", "ocr"]
+Kind = Literal["choice", "number", "regression", "estimate", "short", "free", "ocr"]
+NUMBER_KINDS = ("number", "regression", "estimate")
 INSTRUCTIONS: dict[Kind, str] = {
     "choice": "Answer with the option's letter.",
     "number": "Answer with a number.",
     "regression": "Answer with a number.",
+    "estimate": "Answer with a number.",
     "short": "Answer with a word or a short phrase.",
     "free": "",
     "ocr": "Answer with the text alone.",
@@ -31,6 +34,7 @@ INSTRUCTIONS: dict[Kind, str] = {
 PROBLEM_TYPES: dict[str, Kind] = {kind: kind for kind in INSTRUCTIONS}
 PROBLEM_TYPES |= {"multiple choice": "choice", "numerical": "number", "free-form": "free"}
 NUMERIC = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?")
+SCENES = {"detail": hidden_detail, "order": ordered_shapes, "glimpse": brief_glimpse}
 MIN_FREE_WORDS = 4
 MAX_FREE_CHARACTERS = 10_000  # the longest common subsequence takes quadratic time
 
@@ -46,6 +50,7 @@ class Answer(NamedTuple):
 @dataclass
 class Qa(Task[str | float]):
     kind: Kind | None = None  # for records without `problem_type`; by default it follows from the answer
+    scene: Literal["picture", "detail", "order", "glimpse"] = "picture"  # what the generator makes
 
     def read_answer(self, sample: Sample) -> Answer:
         given = sample.answer if isinstance(sample.answer, list) and not sample.options else [sample.answer]
@@ -57,7 +62,7 @@ class Qa(Task[str | float]):
         kind = self._stated_kind(sample) or _kind_of(given)
         if kind == "choice":
             return Answer(kind, tuple(read_choice(one, sample.options) for one in given))
-        if kind in ("number", "regression"):
+        if kind in NUMBER_KINDS:
             numbers = tuple(single_number(str(one)) for one in given)
             if None in numbers:
                 raise ValueError(f"the answer should be a number, not {brief(sample.answer)}")
@@ -77,7 +82,7 @@ class Qa(Task[str | float]):
         kind = self._kind(sample)
         if kind == "choice":
             return single_choice(text, sample.options)
-        if kind in ("number", "regression"):
+        if kind in NUMBER_KINDS:
             return single_number(text)
         if kind == "short":
             return stated_answer(text) or None
@@ -96,17 +101,26 @@ class Qa(Task[str | float]):
         canvas.caption(str(answer.accepted[0] if isinstance(answer, Answer) else answer))
 
     def generate(self, rng: random.Random) -> Example:
+        if self.scene != "picture":
+            return self._of_kind(rng, SCENES[self.scene](rng))
         shapes = distinct_shapes(rng, rng.randint(1, 3), (110, 200))
         image, leftmost = paint(rng, shapes), min(shapes, key=lambda shape: shape.box.x1)
         kind = self.kind or "choice"
-        if kind in ("number", "regression"):
+        if kind in NUMBER_KINDS:
             return Example("How many shapes are there?", len(shapes), [image], {"problem_type": kind})
-        question = "What colour is the shape that reaches furthest left?"
-        if kind != "choice":
-            return Example(question, leftmost.colour, [image], {"problem_type": kind})
-        options = [leftmost.colour, *rng.sample([colour for colour in COLOURS if colour != leftmost.colour], 3)]
+        example = Example("What colour is the shape that reaches furthest left?", leftmost.colour, [image])
+        return self._of_kind(rng, example)
+
+    def _of_kind(self, rng: random.Random, example: Example) -> Example:
+        """A question whose answer is a colour, as this kind of question."""
+        if self.kind in NUMBER_KINDS:
+            raise UserError(f"scene {self.scene} asks for a colour, so kind {self.kind} does not fit it")
+        if self.kind not in (None, "choice"):
+            return replace(example, fields={**example.fields, "problem_type": self.kind})
+        options = [example.answer, *rng.sample([colour for colour in COLOURS if colour != example.answer], 3)]
         rng.shuffle(options)
-        return Example(question, "ABCD"[options.index(leftmost.colour)], [image], {"options": options})
+        letter = "ABCD"[options.index(example.answer)]
+        return replace(example, answer=letter, fields={**example.fields, "options": options})
 
     def _stated_kind(self, sample: Sample) -> Kind | None:
         if (stated := sample.extra.get("problem_type")) is None:
@@ -136,6 +150,8 @@ def _agreement(kind: Kind, given: Any, accepted: Any) -> float:
             return float(round(given, 2) == round(accepted, 2) and (abs(accepted) >= 0.01 or given == accepted))
         case "regression":
             return 1.0 if given == accepted else max(0.0, 1 - abs(given - accepted) / (abs(accepted) + 1e-9))
+        case "estimate":  # VSI-Bench's mean relative accuracy
+            return fmean(abs(given - accepted) <= abs(accepted) * (0.05 * n + 1e-9) for n in range(1, 11))
         case "ocr":
             return word_accuracy(given, accepted)
         case "free":

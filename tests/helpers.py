@@ -5,10 +5,12 @@ import io
 import json
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import av
 import numpy as np
 from PIL import Image
 
@@ -109,3 +111,25 @@ def tiny_config(model="tiny-qwen2.5-vl", output="run", **sections):
     for name, value in sections.items():
         config[name] = config.get(name, {}) | value if isinstance(value, dict) else value
     return config
+
+
+def numbered_clip(path, times, codec="libx264", size=(64, 48), options=None, container=None, rate=25):
+    """A video whose frame i comes on at times[i], and shows its number as eight bars."""
+    with av.open(str(path), "w", options=container or {}) as file:
+        stream = file.add_stream(codec, rate, options or {})
+        stream.width, stream.height = size
+        if Path(path).suffix not in (".avi", ".mpg"):
+            stream.codec_context.time_base = Fraction(1, 1000)
+        tick = stream.codec_context.time_base or Fraction(1, rate)
+        for number, time in enumerate(times):
+            bars = Image.fromarray(np.unpackbits(np.uint8([number % 256]))[None] * 255)
+            frame = av.VideoFrame.from_image(bars.resize(size, Image.Resampling.NEAREST).convert("RGB"))
+            frame.pts, frame.time_base = round(time / tick), tick
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return Path(path).absolute()
+
+
+def frame_number(file):
+    bars = np.asarray(file.load().convert("L").resize((8, 1), Image.Resampling.BOX))
+    return int(np.packbits(bars > 127)[0])

@@ -64,11 +64,11 @@ def plain_log_probs(model, processor, prompt, episode, banned=(), temperature=1.
         for turn in prompt.messages
     ]
     text = processor.apply_chat_template(chat, add_generation_prompt=True)
-    images = [Image.open(picture.file.path) for picture in prompt.pictures]
+    images = [Image.open(picture.files[0].path) for picture in prompt.pictures]
     prompt_ids = processor(text=[text], images=images or None)["input_ids"][0]
 
     # Images that arrive later are given to the processor in order, for their pixels alone.
-    later = [Image.open(picture.file.path) for turn in episode.turns for picture in turn.pictures]
+    later = [Image.open(picture.files[0].path) for turn in episode.turns for picture in turn.pictures]
     inputs = dict(
         processor(text=[text + processor.image_token * len(later)], images=images + later or None, return_tensors="pt")
     )

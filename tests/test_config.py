@@ -1,4 +1,3 @@
-import typing
 from pathlib import Path
 
 import pytest
@@ -7,8 +6,6 @@ from helpers import run_cli, tiny_config
 
 from mmrl import UserError
 from mmrl.config.plan import load_plan
-from mmrl.config.schema import Method
-from mmrl.objectives.methods import PRESETS
 from mmrl.training.schedule import learning_rate
 
 MINIMAL = "model: {name: tiny-smolvlm}\ndata:\n  - task: counting\n    train: train.jsonl\n"
@@ -103,8 +100,10 @@ def test_stages_that_cannot_be_honoured_are_refused():
         load_plan(tiny_config(stages=[{"train": {"steps": 1}}, {"train": {"steps": 2}}]), ["train.steps=9"])
 
 
-def test_every_method_has_a_preset():
-    assert set(typing.get_args(Method)) == set(PRESETS)
+def test_a_preset_gives_defaults_that_the_config_overrides():
+    config = load_plan(tiny_config(train={"method": "mini-o3", "clip_high": 0.25}, rollout={"max_turns": 3})).stages[0]
+    assert (config.rollout.tools, config.rollout.max_turns, config.rollout.eval_max_turns) == (["zoom"], 3, 12)
+    assert (config.train.objective.mask, config.train.objective.clip_high) == (["over_turn"], 0.25)
 
 
 @pytest.mark.parametrize(

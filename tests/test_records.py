@@ -107,7 +107,7 @@ def test_an_unreadable_file_names_the_cause(write, message):
         ("grounding", {"question": " "}, "has no 'question'"),
         ("grounding", {"width": 48, "height": 64}, "states a size of 48x64"),
         ("grounding", {"image": ["фото/一.png", "large.png"]}, "image_index"),
-        ("grounding", {"video": "a.mp4"}, "video"),
+        ("grounding", {"video": "a.mp4"}, "one or the other"),
         ("counting", {"answer": "three-ish"}, "should be an integer"),
         ("counting", {"answer": "1.000"}, "should be an integer"),
         ("counting", {"answer": 2.5}, "should be an integer"),

@@ -12,7 +12,8 @@ from mmrl.models.tiny import tiny_folder
 from mmrl.rollout.distribution import Distribution, Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.local import local_sampler
-from mmrl.rollout.sampler import roll_out
+from mmrl.rollout.loop import TurnLoop
+from mmrl.config.schema import RolloutSettings
 from mmrl.training import passes
 from mmrl.training.learner import Learner
 
@@ -22,7 +23,8 @@ def sample(policy, prompts, size=4, tokens=6, batch_size=64, sampler=None, distr
         Group(prompt, [Episode((g, i), advantage=i - 1.5) for i in range(size)]) for g, prompt in enumerate(prompts)
     ]
     distribution = distribution or Distribution(1.0, policy.banned_ids, policy.family.chat.stop_ids)
-    roll_out(sampler or local_sampler(policy), groups, Sampling(distribution, tokens), batch_size)
+    loop = TurnLoop(policy.family, RolloutSettings(batch_size=batch_size), 1, None)
+    loop.roll_out(sampler or local_sampler(policy), groups, Sampling(distribution, tokens))
     return groups
 
 

@@ -1,7 +1,6 @@
 """The commands that train, evaluate and export."""
 
 import os
-import typing
 from pathlib import Path
 from typing import Annotated
 
@@ -13,10 +12,11 @@ from mmrl.cli import data as data_commands
 from mmrl.cli import options as o
 from mmrl.cli.printing import print_json, print_scores
 from mmrl.config.plan import recipe_files
-from mmrl.config.schema import Method
+from mmrl.config.presets import PRESETS
 from mmrl.console import printable, say
 from mmrl.evaluation.benchmarks import card_files
 from mmrl.media.view import Coords
+from mmrl.rollout.tools import TOOLS
 from mmrl.scoring.registry import task_names
 from mmrl.training.signals import Interrupted
 
@@ -69,6 +69,14 @@ def evaluate(
     template: o.Template = None,
     coords: o.ModelCoords = None,
     max_pixels: o.MaxPixels = None,
+    max_frames: o.MaxFrames = None,
+    fps: o.Fps = None,
+    max_video_pixels: o.MaxVideoPixels = None,
+    decoder: o.Decoder = None,
+    decode_seconds: o.DecodeSeconds = None,
+    shuffle_frames: o.ShuffleFrames = False,
+    tools: o.Tools = None,
+    max_turns: o.MaxTurns = None,
     max_new_tokens: o.MaxNewTokens = None,
     batch_size: o.BatchSize = None,
     device: o.Device = None,
@@ -93,7 +101,7 @@ def evaluate(
 @app.command()
 def predict(
     model: Model,
-    data: Annotated[str, Argument(metavar="PATH", help="An image, a folder of images, or records.")],
+    data: Annotated[str, Argument(metavar="PATH", help="An image or a video, a folder of them, or records.")],
     out: Annotated[Path, Option(help="The JSON Lines file to write.")],
     question: Annotated[str | None, Option(help="What to ask, if not what the model was trained on.")] = None,
     task: o.MaybeTask = None,
@@ -108,13 +116,21 @@ def predict(
     template: o.Template = None,
     coords: o.ModelCoords = None,
     max_pixels: o.MaxPixels = None,
+    max_frames: o.MaxFrames = None,
+    fps: o.Fps = None,
+    max_video_pixels: o.MaxVideoPixels = None,
+    decoder: o.Decoder = None,
+    decode_seconds: o.DecodeSeconds = None,
+    shuffle_frames: o.ShuffleFrames = False,
+    tools: o.Tools = None,
+    max_turns: o.MaxTurns = None,
     max_new_tokens: o.MaxNewTokens = None,
     batch_size: o.BatchSize = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     trust_remote_code: o.Trust = False,
 ) -> None:
-    """Answer for unlabelled images. Coordinates come out in pixels of the originals."""
+    """Answer for unlabelled images or videos, in pixels or seconds of the originals."""
     source, settings = o.source(locals()), o.model_settings(locals())
     rows = api.predict(
         model, source, out, task=task, question=question, task_options=o.task_options(task_options), **settings
@@ -174,9 +190,9 @@ def list_names(as_json: o.AsJson = False) -> None:
     names = {
         "tasks": task_names(),
         "recipes": list(recipe_files()),
-        "methods": list(typing.get_args(Method)),
+        "methods": list(PRESETS),
         "benchmarks": list(card_files()),
-        "tools": [],
+        "tools": list(TOOLS),
     }
     if as_json:
         return print_json(names)

@@ -24,7 +24,7 @@ app = typer.Typer(help="Generate, check and convert datasets.", no_args_is_help=
 def make(
     task: Annotated[str, Argument(help=o.TASK_HELP)],
     n: Annotated[int, Option("--n", min=1, help="How many samples.")],
-    out: Annotated[Path, Option(help="A new folder, for data.jsonl and its images.")],
+    out: Annotated[Path, Option(help="A new folder, for data.jsonl and its media.")],
     seed: Annotated[int, Option(help="The same seed gives the same samples.")] = 0,
     task_options: o.TaskOptions = None,
 ) -> None:
@@ -52,7 +52,7 @@ def check(
     columns: o.Columns = None,
     limit: o.Limit = None,
 ) -> None:
-    """Validate every row and image, report what looks wrong, and draw a contact sheet of the labels."""
+    """Validate every row, image and video, report what looks wrong, and draw a contact sheet of the labels."""
     target = resolve_target(task, o.source(locals()), task_options=o.task_options(task_options))
     held_out = target.source.model_copy(update={"path": eval_data or data, "split": eval_split, "limit": None})
     findings = check_dataset(

@@ -25,7 +25,10 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 Format = Annotated[str | None, Option("--format", help="The layout, if it is not recognised.", rich_help_panel=DATA)]
 Split = Annotated[str | None, Option(help="The split to read.", rich_help_panel=DATA)]
 Subset = Annotated[str | None, Option(help="A hub dataset's configuration.", rich_help_panel=DATA)]
-Images = Annotated[str | None, Option(help="The folder that image paths are relative to.", rich_help_panel=DATA)]
+Images = Annotated[
+    str | None,
+    Option("--images", "--videos", help="The folder that media paths are relative to.", rich_help_panel=DATA),
+]
 Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="FIELD=COLUMN", help="Read a field from another column.", rich_help_panel=DATA),
@@ -37,6 +40,18 @@ System = Annotated[str | None, Option(help="The system prompt.", rich_help_panel
 Template = Annotated[str | None, Option(help="Text around {question} and {instruction}.", rich_help_panel=MODEL)]
 ModelCoords = Annotated[Coords | None, Option(help="The model's coordinates.", rich_help_panel=MODEL)]
 MaxPixels = Annotated[int | None, Option(min=1, help="The most pixels shown per image.", rich_help_panel=MODEL)]
+MaxFrames = Annotated[int | None, Option(help="The most frames shown per video.", rich_help_panel=MODEL)]
+Fps = Annotated[float | None, Option(help="Frames shown per second, up to --max-frames.", rich_help_panel=MODEL)]
+MaxVideoPixels = Annotated[int | None, Option(help="The most pixels over a video's frames.", rich_help_panel=MODEL)]
+Decoder = Annotated[str | None, Option(help="pyav or decord.", rich_help_panel=MODEL)]
+DecodeSeconds = Annotated[float | None, Option(help="How long a video may give no frame.", rich_help_panel=MODEL)]
+ShuffleFrames = Annotated[
+    bool, Option("--shuffle-frames", help="Show frames out of order, to see if order matters.", rich_help_panel=MODEL)
+]
+Tools = Annotated[
+    list[str] | None, Option("--tool", help="A tool's name, file.py:Class, or none.", rich_help_panel=MODEL)
+]
+MaxTurns = Annotated[int | None, Option(help="The most turns in an episode.", rich_help_panel=MODEL)]
 MaxNewTokens = Annotated[int | None, Option(help="The longest response.", rich_help_panel=MODEL)]
 BatchSize = Annotated[int | None, Option(help="Samples answered at once.", rich_help_panel=MODEL)]
 Device = Annotated[str | None, Option(help="auto, cpu or cuda.", rich_help_panel=MODEL)]
@@ -53,7 +68,10 @@ def source(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def model_settings(given: dict[str, Any]) -> dict[str, Any]:
-    names = "style system template coords max_pixels max_new_tokens batch_size device dtype trust_remote_code"
+    names = """
+    style system template coords max_pixels max_frames fps max_video_pixels decoder decode_seconds shuffle_frames tools
+    max_turns max_new_tokens batch_size device dtype trust_remote_code
+    """
     return {name: given[name] for name in names.split()}
 
 

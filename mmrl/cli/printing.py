@@ -39,7 +39,8 @@ def print_scores(scores: "Scores", as_json: bool) -> None:
 
 
 def print_findings(findings: "Findings") -> None:
-    lines = [f"{findings.count} samples with {findings.images} images, in layout {findings.layout}."]
+    videos = f" and {findings.videos} videos" if findings.videos else ""
+    lines = [f"{findings.count} samples with {findings.images} images{videos}, in layout {findings.layout}."]
     if findings.labels:
         common = list(findings.labels.items())[:20]
         more = f" and {len(findings.labels) - len(common)} more" if len(findings.labels) > len(common) else ""

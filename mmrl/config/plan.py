@@ -142,14 +142,15 @@ def _anchor_paths(values: Any, folder: Path, key: str = "") -> None:
     if isinstance(values, list):
         for item in values:
             _anchor_paths(item, folder, key)
-    elif isinstance(values, dict) and key not in ("task_options", "columns"):
+    elif isinstance(values, dict) and key not in ("task_options", "tool_options", "columns"):
         for name, value in values.items():
             is_path = name in ("train", "eval", "path", "images") or (key, name) == ("model", "name")
             if isinstance(value, str) and is_path:
                 values[name] = _anchored(value, folder)
-            elif isinstance(value, str) and name == "task" and ":" in value:
-                file, _, class_name = value.rpartition(":")
-                values[name] = f"{_anchored(file, folder)}:{class_name}"
+            elif isinstance(value, str) and name == "task":
+                values[name] = _anchored_class(value, folder)
+            elif isinstance(value, list) and name == "tools":
+                values[name] = [_anchored_class(tool, folder) if isinstance(tool, str) else tool for tool in value]
             else:
                 _anchor_paths(value, folder, name)
 
@@ -157,6 +158,11 @@ def _anchor_paths(values: Any, folder: Path, key: str = "") -> None:
 def _anchored(name: str, folder: Path) -> str:
     path = folder / Path(name.replace("\\", "/")).expanduser()
     return os.path.abspath(path) if name and os.path.exists(path) else name  # noqa: PTH100, PTH110
+
+
+def _anchored_class(name: str, folder: Path) -> str:
+    file, colon, class_name = name.rpartition(":")
+    return f"{_anchored(file, folder)}{colon}{class_name}"
 
 
 def _merged(base: Any, change: Any) -> Any:

@@ -4,14 +4,22 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from mmrl.config.presets import PRESETS
+from mmrl.errors import suggestion
+from mmrl.media.video import DEFAULT_DEADLINE, Decoder
 from mmrl.media.view import Coords
 
 Positive = Annotated[int, Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]
 Amount = Annotated[float, Field(ge=0)]
 Style = Literal["direct", "think"]
-Method = Literal["grpo", "sft"]
 Aggregation = Literal["sequence", "token", "constant"]
+DEPENDENT_KEYS = {
+    "temporal_ratio": "temporal_bonus",
+    "length_range": "length_bonus",
+    "step_discount": "step_advantage",
+    "min_return_deviation": "step_advantage",
+}
 
 
 class Section(BaseModel):
@@ -38,7 +46,11 @@ class ModelSettings(Section):
 
 class MediaSettings(Section):
     max_pixels: Annotated[int, Field(ge=64 * 64)] = 1_003_520
-    max_frames: Positive = 8
+    max_frames: Annotated[int, Field(gt=0, le=2048)] = 8
+    fps: Annotated[float, Field(gt=0)] | None = None
+    max_video_pixels: Annotated[int, Field(ge=64 * 64)] | None = None
+    decoder: Decoder = "pyav"
+    decode_seconds: Annotated[float, Field(ge=1, le=86400)] = DEFAULT_DEADLINE
     cache_mb: Count = 1024
 
 
@@ -92,6 +104,7 @@ class DatasetSettings(TaskSettings):
     train: SourceOrPath
     eval: SourceOrPath | None = None
     weight: Amount = 1
+    think_share: Annotated[float, Field(ge=0, le=1)] | None = None
 
     @model_validator(mode="after")
     def _holds_out_for_eval(self) -> Self:
@@ -100,7 +113,27 @@ class DatasetSettings(TaskSettings):
         return self
 
 
-class RolloutSettings(Section):
+class TurnSettings(Section):
+    """What a model may do before it answers. A saved model keeps these."""
+
+    max_turns: Annotated[int, Field(gt=0, le=1000)] = 1
+    eval_max_turns: Annotated[int, Field(gt=0, le=1000)] | None = None
+    max_images: Positive | None = None
+    max_episode_tokens: Positive | None = None
+    tools: list[str] = []
+    tool_options: dict[str, dict[str, Any]] = {}
+    zoom_first: bool = False
+
+    @model_validator(mode="after")
+    def _leaves_room_for_tools(self) -> Self:
+        if self.tools and min(self.max_turns, self.eval_max_turns or 2) < 2:
+            raise ValueError("tools need max_turns of at least 2: one for a call, and one for the answer")
+        if self.zoom_first and self.tools != ["zoom"]:
+            raise ValueError("zoom_first goes with tools: [zoom]")
+        return self
+
+
+class RolloutSettings(TurnSettings):
     engine: Literal["local"] = "local"
     group_size: Positive = 8
     min_new_tokens: Count = 0
@@ -108,20 +141,38 @@ class RolloutSettings(Section):
     max_prompt_tokens: Positive | None = None
     temperature: Annotated[float, Field(ge=0.01)] = 1.0
     batch_size: Positive = 64
-    max_turns: Literal[1] = 1
-    tools: list[str] = []
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.min_new_tokens > self.max_new_tokens:
             raise ValueError("min_new_tokens is above max_new_tokens")
-        if self.tools:
-            raise ValueError("tools must be empty: this version has none")
         return self
 
 
-class TrainSettings(Section):
-    method: Method = "grpo"
+class ObjectiveSettings(Section):
+    """What a method presets. None leaves the choice to it."""
+
+    kl: Amount | None = None
+    aggregation: Aggregation | None = None
+    advantage: Literal["standardised", "centred"] | None = None
+    clip_low: Annotated[float, Field(ge=0, le=1)] | None = None
+    clip_high: Amount | None = None
+    temporal_bonus: Amount | None = None
+    temporal_ratio: Amount | None = None
+    length_bonus: Amount | None = None
+    length_range: tuple[Count, Count] | None = None
+    shaping: Literal["none", "soft", "exploration", "consistency"] | None = None
+    mask: list[Literal["over_turn", "void"]] | None = None
+    step_advantage: Amount | None = None
+    step_discount: Annotated[float, Field(ge=0, le=1)] | None = None
+    min_return_deviation: Amount | None = None
+    reference_in_group: bool | None = None
+    replay_successes: Count | None = None
+    easy_group_size: Count | None = None
+
+
+class TrainSettings(ObjectiveSettings):
+    method: str = "grpo"
     steps: Positive = 100
     prompts_per_step: Positive = 4
     updates_per_batch: Positive = 1
@@ -134,22 +185,32 @@ class TrainSettings(Section):
     save_every: Positive = 50
     keep_checkpoints: Positive = 2
     eval_every: Positive | None = None
-    # The objective. None leaves the choice to the method's preset.
-    kl: Amount | None = None
-    advantage: Literal["standardised", "centred"] | None = None
-    clip_low: Annotated[float, Field(ge=0, le=1)] | None = None
-    clip_high: Amount | None = None
-    aggregation: Aggregation | None = None
 
     @property
     def imitates(self) -> bool:
         return self.method == "sft"
 
+    @property
+    def objective(self) -> ObjectiveSettings:
+        """The method's preset, under the keys that are set here."""
+        given = self.model_dump(include=set(ObjectiveSettings.model_fields), exclude_none=True)
+        return ObjectiveSettings(**PRESETS[self.method].train | given)
+
+    @field_validator("method")
+    @classmethod
+    def _known(cls, method: str) -> str:
+        if method not in PRESETS:
+            raise ValueError(f"unknown method '{method}'. {suggestion(method, PRESETS)}")
+        return method
+
     @model_validator(mode="after")
     def _applies_to_method(self) -> Self:
-        for key in ("advantage", "clip_low", "clip_high"):
+        for key in ObjectiveSettings.model_fields.keys() - {"kl", "aggregation"}:
             if self.imitates and getattr(self, key) is not None:
                 raise ValueError(f"{key} has no meaning for method {self.method}; set it in the stages that sample")
+        for key, switch in DEPENDENT_KEYS.items():
+            if getattr(self, key) is not None and not getattr(self.objective, switch):
+                raise ValueError(f"{key} has no effect without {switch}")
         return self
 
 
@@ -165,12 +226,26 @@ class Config(Section):
     train: TrainSettings = TrainSettings()
     trackers: list[str] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset_rollout(cls, values: Any) -> Any:
+        try:
+            preset = PRESETS[values["train"]["method"]].rollout
+            return values | {"rollout": preset | values.get("rollout", {})}
+        except (KeyError, TypeError):  # no method, or a mistake that the fields' own checks report
+            return values
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not any(dataset.weight for dataset in self.data):
             raise ValueError("data: at least one weight must be above 0")
         if not self.train.imitates and self.rollout.group_size < 2:
             raise ValueError("rollout.group_size must be at least 2, as responses are compared within a group")
+        objective = self.train.objective
+        if self.rollout.min_new_tokens and objective.reference_in_group:
+            raise ValueError("rollout.min_new_tokens would forbid a short reference answer, which joins the group")
+        if objective.easy_group_size and not 2 <= objective.easy_group_size <= self.rollout.group_size:
+            raise ValueError("train.easy_group_size should lie between 2 and rollout.group_size, or be 0")
         names = self.dataset_names
         if len(set(names)) < len(names):
             raise ValueError(f"data: names must differ, but they are {', '.join(names)}")

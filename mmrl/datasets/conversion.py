@@ -16,7 +16,7 @@ from mmrl.scoring.task import Task
 
 
 def convert_dataset(source: Source, task: Task[Any], out: Path) -> Dataset:
-    """Images stay where they are, except embedded ones, which are written beside `out`."""
+    """Media stay where they are, except embedded images, which are written beside `out`."""
     if out.exists():
         raise UserError(f"{out}: already exists. Name a new file.")
     if out.suffix.lower() != ".jsonl":
@@ -26,15 +26,21 @@ def convert_dataset(source: Source, task: Task[Any], out: Path) -> Dataset:
 
     def lasting(image: ImageFile) -> ImageFile:
         if not image.path.startswith(cache):
-            return image._replace(path=str(Path(image.path).parent.resolve() / Path(image.path).name))
+            return image._replace(path=_resolved(image.path))
         copy = folder / f"{out.stem}-images" / Path(image.path).name
         copy.parent.mkdir(parents=True, exist_ok=True)
         return image._replace(path=str(shutil.copyfile(image.path, copy)))
 
     for sample in dataset.samples:
         sample.images = tuple(map(lasting, sample.images))
+        sample.video = sample.video and sample.video._replace(path=_resolved(sample.video.path))
         sample.question = sample.question or task.question(sample)
-    if absent := {image.path for sample in dataset.samples for image in sample.images if not Path(image.path).exists()}:
-        say(f"Warning: {len(absent)} images do not exist, such as {min(absent)}. Name their folder with --images.")
+    if absent := {file.path for sample in dataset.samples for file in sample.files if not Path(file.path).exists()}:
+        say(f"Warning: {len(absent)} files do not exist, such as {min(absent)}. Name their folder with --images.")
     write_text(out, (json_line(to_record(sample, folder)) for sample in dataset.samples))
     return dataset
+
+
+def _resolved(path: str) -> str:
+    """The file itself may be a link into a cache, which should keep its name."""
+    return str(Path(path).parent.resolve() / Path(path).name)

@@ -21,12 +21,14 @@ class Dataset:
     problems: list[str] = field(default_factory=list)
     left_out: set[str] = field(default_factory=set)  # the ids of samples that a flaw or a limit removed
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, interactive: bool = False) -> str:
         """Changes with anything that training or scoring would see, but not when the files move."""
         digest = hashlib.sha256()
         for sample in self.samples:
             images = [image.digest for image in sample.images]
             digest.update(repr((sample.id, sample.question, jsonable(sample.answer), sample.options, images)).encode())
+            if sample.video or interactive:  # these keep labels in further fields too: highlights, tool calls, pages
+                digest.update(repr((sample.video and sample.video.content, jsonable(sample.extra))).encode())
         return digest.hexdigest()[:24]
 
     def revise(self, revision: Callable[[Sample], Iterable[Sample] | None]) -> None:

@@ -1,19 +1,21 @@
 """Writing a task's generated samples to a folder."""
 
 import random
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from mmrl.console import progress_bar
 from mmrl.datasets.records import jsonable
 from mmrl.files import json_line, write_text
+from mmrl.media.encoding import write_video
 from mmrl.scoring.task import Task
 
 
 def generate_dataset(task: Task[Any], count: int, folder: Path, seed: int | str) -> Path:
-    """Write `folder/data.jsonl` and its images. Sample i depends on the seed and on i alone."""
+    """Write `folder/data.jsonl` and its media. Sample i depends on the seed and on i alone."""
     records = []
-    with progress_bar("Drawing samples", count) as bar:
+    with closing(task), progress_bar("Drawing samples", count) as bar:
         for index in range(count):
             example = task.generate(random.Random(f"{seed} {index}"))
             names = [f"images/{index:06d}{f'-{n}' if n else ''}.png" for n in range(len(example.images))]
@@ -24,6 +26,10 @@ def generate_dataset(task: Task[Any], count: int, folder: Path, seed: int | str)
             if names:
                 record["image"] = names[0] if len(names) == 1 else names
                 record["width"], record["height"] = example.images[example.fields.get("image_index", -1)].size
+            if example.video:
+                record |= {"video": f"videos/{index:06d}.mp4", "duration": len(example.video) / example.fps}
+                (folder / "videos").mkdir(parents=True, exist_ok=True)
+                write_video(folder / record["video"], example.video, example.fps)
             records.append(json_line(jsonable(record | example.fields)))
             bar.advance()
     write_text(folder / "data.jsonl", records)

@@ -39,7 +39,7 @@ def library_tables(request: Request) -> Iterator[tuple[str | None, Iterator[Row]
 
 
 def _rows(table: Any) -> Iterator[dict[str, Any]]:
-    """Images stay undecoded, and class numbers become their names."""
+    """Images and videos stay undecoded, and class numbers become their names."""
     classes = {column: tuple(kind.names) for column, kind in table.features.items() if hasattr(kind, "int2str")}
     common = {"label_set": next(iter(classes.values()))} if len(classes) == 1 else {}
     for batch in table.with_format("arrow").iter(batch_size=256):

@@ -10,25 +10,39 @@ from mmrl.config.schema import Source
 from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.layouts.base import Purpose
 from mmrl.datasets.reading import read_dataset
-from mmrl.datasets.records import holds_image
+from mmrl.datasets.records import media_kind
 from mmrl.datasets.sample import Sample
 from mmrl.errors import UserError, raise_problems
+from mmrl.media.frame_store import FrameStore, for_each_clip
 from mmrl.media.probe import ImageFile, probe_images
-from mmrl.scoring.task import Task
+from mmrl.media.video import DEFAULT_DEADLINE, Clip
+from mmrl.scoring.task import Flaw, Task
 
-# all: every image must decode. sizes: images are opened only for a size that the record lacks.
+# all: every image and video must open. sizes: they are opened only for a size or a duration that the record lacks.
 MediaUse = Literal["all", "sizes"]
 
 
-def load_dataset(source: Source, task: Task[Any], media: MediaUse = "all", purpose: Purpose = None) -> Dataset:
-    dataset = inspect_dataset(source, task, media, purpose)
+def load_dataset(
+    source: Source,
+    task: Task[Any],
+    media: MediaUse = "all",
+    purpose: Purpose = None,
+    deadline: float = DEFAULT_DEADLINE,
+) -> Dataset:
+    dataset = inspect_dataset(source, task, media, purpose, deadline)
     raise_problems(dataset.problems)
     if not dataset.samples:
         raise UserError(f"{source.path}: gives no samples for this task ({', '.join(dataset.flaws)})")
     return dataset
 
 
-def inspect_dataset(source: Source, task: Task[Any], media: MediaUse = "all", purpose: Purpose = None) -> Dataset:
+def inspect_dataset(
+    source: Source,
+    task: Task[Any],
+    media: MediaUse = "all",
+    purpose: Purpose = None,
+    deadline: float = DEFAULT_DEADLINE,
+) -> Dataset:
     """Like `load_dataset`, but leaves the problems with single rows for the caller to report."""
 
     def read_answer(sample: Sample) -> None:
@@ -45,7 +59,7 @@ def inspect_dataset(source: Source, task: Task[Any], media: MediaUse = "all", pu
         if source.limit:
             dataset.left_out.update(str(sample.id) for sample in dataset.samples)
             dataset.samples = limited(dataset.samples, source)
-        attach_media(dataset, task, media)
+        attach_media(dataset, task, media, deadline)
         dataset.revise(read_answer)
     return dataset
 
@@ -59,7 +73,15 @@ def limited(samples: list[Sample], source: Source) -> list[Sample]:
     ]
 
 
-def attach_media(dataset: Dataset, task: Task[Any], media: MediaUse) -> None:
+def attach_media(dataset: Dataset, task: Task[Any], media: MediaUse, deadline: float = DEFAULT_DEADLINE) -> None:
+    _attach_images(dataset, task, media)
+    if task.timed or any(sample.video for sample in dataset.samples):
+        _attach_videos(dataset, task, media, deadline)
+    if media == "all":
+        dataset.revise(_check_media_column)
+
+
+def _attach_images(dataset: Dataset, task: Task[Any], media: MediaUse) -> None:
     """Probe the images, and give each sample the size that its coordinates refer to."""
     spatial = task.spatial
     wanted: Iterable[Sample] = dataset.samples
@@ -90,15 +112,33 @@ def attach_media(dataset: Dataset, task: Task[Any], media: MediaUse) -> None:
             sample.size = actual
 
     dataset.revise(attach)
-    if media == "all":
-        dataset.revise(_check_image_column)
 
 
-def _check_image_column(sample: Sample) -> None:
-    """A misnamed image column would train on the question alone."""
-    for key, value in () if sample.images else sample.extra.items():
-        if holds_image(value):
-            raise ValueError(f"has no 'image', but '{key}' holds one. Rename that column, or map it: image={key}.")
+def _attach_videos(dataset: Dataset, task: Task[Any], media: MediaUse, deadline: float) -> None:
+    """Probe the videos, and give each sample its video's duration."""
+    wanted = (sample for sample in dataset.samples if media == "all" or (task.timed and sample.duration is None))
+    clips = (sample.video for sample in wanted if sample.video)
+    probed = for_each_clip(FrameStore(deadline=deadline).probe, clips, "Checking videos")
+
+    def attach(sample: Sample) -> None:
+        clip = probed.get(sample.video) if sample.video else _missing("video", sample) if task.timed else None
+        if isinstance(clip, str) and media == "all":
+            raise ValueError(clip)
+        if isinstance(clip, Clip) and clip.duration:
+            stated = sample.duration or clip.duration
+            if task.timed and abs(stated - clip.duration) > max(2, 0.1 * stated):  # such as the uncut original
+                detail = f"states a duration of {stated:g} seconds, but {clip.path} lasts {clip.duration:.2f}"
+                raise Flaw("video of another length than its label states", detail)
+            sample.video, sample.duration = clip, stated
+
+    dataset.revise(attach)
+
+
+def _check_media_column(sample: Sample) -> None:
+    """A misnamed column would train on the question alone."""
+    for key, value in () if sample.files else sample.extra.items():
+        if kind := media_kind(value):
+            raise ValueError(f"has no '{kind}', but '{key}' holds one. Rename that column, or map it: {kind}={key}.")
 
 
 def _missing(name: str, sample: Sample) -> str:

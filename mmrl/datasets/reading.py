@@ -7,6 +7,7 @@ from mmrl.datasets.dataset import OWN_LAYOUT, Dataset
 from mmrl.datasets.layouts.base import REPAIR, FolderLayout, Purpose, Record, Request, TableLayout
 from mmrl.datasets.layouts.coco import COCO
 from mmrl.datasets.layouts.image_folder import IMAGE_FOLDER
+from mmrl.datasets.layouts.videos import ACTIVITYNET, CHARADES, MVBENCH
 from mmrl.datasets.layouts.voc import VOC
 from mmrl.datasets.layouts.yolo import YOLO
 from mmrl.datasets.records import to_sample
@@ -14,8 +15,9 @@ from mmrl.datasets.sample import Sample, place
 from mmrl.datasets.table_reading import TABLE_LAYOUTS, TableReader, is_library_dataset, table_files
 from mmrl.errors import UserError, suggestion
 
+RECOGNISABLE = (CHARADES, ACTIVITYNET, MVBENCH, COCO, VOC, YOLO)
 LAYOUTS: dict[str, FolderLayout | TableLayout] = {
-    **{layout.name: layout for layout in (COCO, VOC, YOLO, IMAGE_FOLDER)},
+    **{layout.name: layout for layout in (*RECOGNISABLE, IMAGE_FOLDER)},
     **{layout.name: layout for layout in TABLE_LAYOUTS},
 }
 
@@ -54,7 +56,7 @@ def _layout(request: Request) -> FolderLayout | TableLayout | None:
         return LAYOUTS[name]
     if (path / "data.jsonl").exists():
         return None
-    recognised = next((layout for layout in (COCO, VOC, YOLO) if path.exists() and layout.recognises(path)), None)
+    recognised = next((layout for layout in RECOGNISABLE if path.exists() and layout.recognises(path)), None)
     return recognised or (None if is_library_dataset(path) or table_files(path) else IMAGE_FOLDER)
 
 

@@ -16,10 +16,13 @@ from mmrl.files import cache_folder, write_cached
 from mmrl.media.geometry import Size
 from mmrl.media.images import SUFFIXES
 from mmrl.media.probe import ImageFile
+from mmrl.media.video import SUFFIXES as VIDEO_SUFFIXES
+from mmrl.media.video import Clip
 
-FIELDS = frozenset(
-    {"id", "question", "answer", "image", "video", "options", "label_set", "width", "height", "image_index"}
-)
+FIELDS = frozenset("id question answer image video options label_set width height image_index".split())
+CLIP_FIELDS = frozenset({"duration", "video_start", "video_end", "fps"})  # mmrl's own only beside a video
+CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,4}):([0-5]\d(?:\.\d{1,9})?)")
+MAX_SECONDS = 1e7
 NO_EXTRA: Mapping[str, Any] = MappingProxyType({})
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -44,17 +47,17 @@ def image_paths(value: Any, folder: str) -> list[str]:
     ]
 
 
-def holds_image(value: Any) -> bool:
+def media_kind(value: Any) -> str | None:
+    """Whether a field's value looks like an image or a video."""
     value = value[0] if isinstance(value, list) and value else value
-    return (isinstance(value, dict) and "bytes" in value) or (
-        isinstance(value, str) and Path(value[-9:]).suffix.lower() in SUFFIXES
-    )
+    suffix = Path(value[-9:]).suffix.lower() if isinstance(value, str) else ""
+    if (isinstance(value, dict) and "bytes" in value) or suffix in SUFFIXES:
+        return "image"
+    return "video" if suffix in VIDEO_SUFFIXES and suffix != ".ts" else None  # .ts is also source code
 
 
 def to_sample(record: Mapping[str, Any], position: int, folder: str, file: str, row: int | str) -> Sample:
     """Raises ValueError for a field of the wrong kind. `position` stands in for a missing id."""
-    if record.get("video"):
-        raise ValueError("has a video, and this version reads images only")
     identifier, question = record.get("id"), record.get("question")
     if isinstance(identifier, float) and identifier.is_integer():
         identifier = int(identifier)
@@ -66,6 +69,10 @@ def to_sample(record: Mapping[str, Any], position: int, folder: str, file: str, 
         if isinstance(text, str) and not text.isascii() and LONE_SURROGATE.search(text):
             raise ValueError(f"{brief(text)} holds half of a Unicode character")
     images = tuple(map(ImageFile, image_paths(record.get("image"), folder)))
+    video = _clip(record, folder)
+    if video and images:
+        raise ValueError("has both 'image' and 'video'; a record holds one or the other")
+    own_fields = FIELDS | CLIP_FIELDS if video else FIELDS
     index = record.get("image_index")
     if index is not None and not 0 <= (index := whole_number(index, "'image_index'")) < len(images):
         raise ValueError(f"'image_index' is {index}, but its {len(images)} images are counted from 0")
@@ -78,9 +85,11 @@ def to_sample(record: Mapping[str, Any], position: int, folder: str, file: str, 
         label_set=_shared(_texts(record.get("label_set"), "label_set")),
         size=_size(record.get("width"), record.get("height")),
         image_index=index,
-        extra={key: value for key, value in record.items() if key not in FIELDS and value is not None} or NO_EXTRA,
+        extra={key: value for key, value in record.items() if key not in own_fields and value is not None} or NO_EXTRA,
         file=file,
         row=row,
+        video=video,
+        duration=_positive(record.get("duration"), "'duration'") if video else None,
     )
 
 
@@ -89,6 +98,10 @@ def to_record(sample: Sample, folder: Path) -> dict[str, Any]:
     record: dict[str, Any] = {"id": sample.id, "question": sample.question, "answer": jsonable(sample.answer)}
     if paths := [Path(os.path.relpath(image.path, folder)).as_posix() for image in sample.images]:
         record["image"] = paths[0] if len(paths) == 1 else paths
+    if clip := sample.video:
+        record["video"] = Path(os.path.relpath(clip.path, folder)).as_posix()
+        timing = {"duration": sample.duration, "video_start": clip.start, "video_end": clip.end, "fps": clip.fps}
+        record |= {name: value for name, value in timing.items() if value}
     if sample.image_index is not None:
         record["image_index"] = sample.image_index
     record |= {
@@ -123,6 +136,18 @@ def whole_number(value: Any, name: str) -> int:
     return int(value)
 
 
+def seconds(value: Any, name: str) -> float:
+    """A number of seconds, also as a spreadsheet writes it ("12,5"), or a time such as 01:05."""
+    text = value.strip() if isinstance(value, str) else ""
+    if clock := CLOCK.fullmatch(text):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
+    if re.fullmatch(r"-?\d{1,9}(?:\.\d{1,20}|,\d{1,2})?(?:[eE][+-]?\d)?", text):
+        value = float(text.replace(",", "."))
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < MAX_SECONDS:
+        raise ValueError(f"{name} should be in seconds or mm:ss, not {brief(value)}")
+    return float(value)
+
+
 def store_image(content: bytes) -> str:
     """Give an image that a table embeds a file of its own, so that it can be read lazily like any other."""
     digest = hashlib.sha256(content).hexdigest()[:32]
@@ -138,11 +163,35 @@ def _image_path(value: Any, folder: str) -> str:
         value = value.get("bytes") or value.get("path")
     if isinstance(value, bytes):
         return store_image(value)
+    return _path(value, folder, "'image' should be a path or a list of paths")
+
+
+def _path(value: Any, folder: str, expected: str) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise ValueError(f"'image' should be a path or a list of paths, not {brief(value)}")
+        raise ValueError(f"{expected}, not {brief(value)}")
     if "://" in value:
-        raise ValueError(f"'image' is the address {brief(value)}; download it and give the file's path")
+        raise ValueError(f"{expected}, not the address {brief(value)}; download it and give the file's path")
     return os.path.normpath(os.path.join(folder, value.strip().replace("\\", "/")))  # noqa: PTH118
+
+
+def _clip(record: Mapping[str, Any], folder: str) -> Clip | None:
+    video = structured(record.get("video"))
+    if video in (None, "", []):
+        return None
+    video = video[0] if isinstance(video, list) and len(video) == 1 else video
+    video = video.get("path") if isinstance(video, dict) else video  # as the `datasets` library stores a video
+    start = seconds(record.get("video_start") or 0, "'video_start'")
+    end = _positive(record.get("video_end"), "'video_end'")
+    if start < 0 or (end is not None and end <= start):
+        raise ValueError(f"'video_start' and 'video_end' should be in order from 0, not {start:g} and {end}")
+    path = _path(video, folder, "'video' should be the path of one file or of a folder of frames")
+    return Clip(path, start, end, _positive(record.get("fps"), "'fps'"))
+
+
+def _positive(value: Any, name: str) -> float | None:
+    if value is not None and (value := seconds(value, name)) <= 0:
+        raise ValueError(f"{name} should be above 0, not {value:g}")
+    return None if value is None else float(value)
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""One question about some images, with its answer."""
+"""One question about some images or a clip, with its answer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import Any
 
 from mmrl.media.geometry import Size
 from mmrl.media.probe import ImageFile
+from mmrl.media.video import Clip
 
 # Unicode's object replacement character: where a question has one per image, the images stand there.
 IMAGE_MARK = "\ufffc"
@@ -28,6 +29,8 @@ class Sample:
     extra: Mapping[str, Any] = field(default_factory=dict)  # the record's other fields
     file: str = ""
     row: int | str = ""
+    video: Clip | None = None
+    duration: float | None = None  # of the whole video, in seconds
 
     @property
     def where(self) -> str:
@@ -37,3 +40,7 @@ class Sample:
     def image(self) -> ImageFile:
         """The image that coordinates refer to."""
         return self.images[-1 if self.image_index is None else self.image_index]
+
+    @property
+    def files(self) -> tuple[ImageFile | Clip, ...]:
+        return (self.video,) if self.video else self.images

@@ -9,17 +9,19 @@ from mmrl.errors import UserError
 
 
 def shared_images(train: Sequence[Sample], held_out: Sequence[Sample]) -> list[Sample]:
-    """The held-out samples whose content also occurs in training: an image's bytes, or else the question."""
+    """The held-out samples whose content also occurs in training: a media file's bytes, or else the question."""
     seen = {key for sample in train for key in _content(sample)}
     return [sample for sample in held_out if not seen.isdisjoint(_content(sample))]
 
 
 def _content(sample: Sample) -> list[str]:
-    return [image.digest or image.path for image in sample.images] or [sample.question]
+    if "page" in sample.extra and "seed" in sample.extra:  # a live page, whatever screens were recorded of it
+        return [f"{sample.extra['page']} {sample.extra['seed']}"]
+    return [file.digest or file.path for file in sample.files] or [sample.question]
 
 
 def hold_out(samples: Sequence[Sample], share: float, seed: int) -> tuple[list[Sample], list[Sample]]:
-    """Training and held-out samples. Those linked by any image, even under another name, stay together."""
+    """Training and held-out samples. Those linked by any image or video, even under another name, stay together."""
     from scipy.cluster.hierarchy import DisjointSet
 
     linked = DisjointSet(key for sample in samples for key in _content(sample))

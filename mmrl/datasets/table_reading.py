@@ -6,26 +6,32 @@ from pathlib import Path
 
 from mmrl.datasets.dataset import OWN_LAYOUT
 from mmrl.datasets.hub import is_library_folder, library_tables
-from mmrl.datasets.layouts import gui, questions
+from mmrl.datasets.layouts import gui, questions, videos
 from mmrl.datasets.layouts.base import Fields, Record, Request, TableLayout, attempt, table_layout
-from mmrl.datasets.records import FIELDS, field_names, holds_image, normalised
+from mmrl.datasets.records import CLIP_FIELDS, FIELDS, field_names, media_kind, normalised
 from mmrl.datasets.tables import READERS, Row, read_rows
 from mmrl.errors import UserError, suggestion
 
-IMAGE_COLUMNS = ("image", "images", "img_filename", "image_path", "path", "image_sha256")
-MAPPABLE_FIELDS = FIELDS | {"reasoning", "split", "problem_type", "key_steps"}
+MEDIA_COLUMNS = ("image", "images", "img_filename", "image_path", "path", "image_sha256", "video", "videos")
+MAPPABLE_FIELDS = FIELDS | CLIP_FIELDS | {"reasoning", "split", "problem_type", "key_steps", "highlights", "tool_calls"}
 ROWS_TO_FIND_IMAGES = 20
 
 
 @table_layout(OWN_LAYOUT, "")
 def own_records(row: Fields, folder: str) -> list[Fields]:
-    if "images" in row and "image" not in row:
-        row["image"] = row.pop("images")
+    for name in ("image", "video"):
+        if f"{name}s" in row and name not in row:
+            row[name] = row.pop(f"{name}s")
     return [row]
 
 
 # The first whose columns are all present is taken, so the more specific come first.
 TABLE_LAYOUTS = (
+    videos.qvhighlights,
+    videos.charades_table,
+    videos.vsi_bench,
+    videos.video_mme,
+    videos.tempcompass,
     gui.screenspot_pro,
     gui.screenspot,
     gui.android_control,
@@ -125,7 +131,7 @@ def _with_overlooked(fields: Fields, row: Fields) -> Fields:
     return (
         fields
         | {"options": options}
-        | ({} if fields.get("image") else {k: v for k, v in row.items() if holds_image(v)})
+        | ({} if fields.get("image") or fields.get("video") else {k: v for k, v in row.items() if media_kind(v)})
     )
 
 
@@ -143,6 +149,6 @@ def _recognised(row: Fields, file: str) -> TableLayout:
 
 
 def _image_names(row: Fields) -> list[str]:
-    values = (row.get(column) for column in IMAGE_COLUMNS)
+    values = (row.get(column) for column in MEDIA_COLUMNS)
     items = (item for value in values for item in (value if isinstance(value, list) else [value]))
     return [item for item in items if isinstance(item, str)]

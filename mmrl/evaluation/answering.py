@@ -1,35 +1,39 @@
 """A policy's greedy answers."""
 
+import random
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from mmrl.datasets.sample import Sample
 from mmrl.models.policy import Policy
 from mmrl.rollout.distribution import Distribution, Sampling
-from mmrl.rollout.episode import Episode, Group
-from mmrl.rollout.prompts import build_prompt
-from mmrl.rollout.sampler import Sampler, roll_out
+from mmrl.rollout.episode import Group
+from mmrl.rollout.harness import Harness
+from mmrl.rollout.sampler import Sampler
 from mmrl.scoring.rubric import Rubric
+from mmrl.scoring.transcript import Transcript
 
 CPU_BATCH = 16  # larger batches gain little there, and would hold up progress and Ctrl-C
 
 
-class Answer(NamedTuple):
-    text: str
-    truncated: bool
-
-
 def answer_batches(
-    policy: Policy, sampler: Sampler, rubric: Rubric, samples: Sequence[Sample], max_new_tokens: int, batch_size: int
-) -> Iterator[list[Answer]]:
-    """The responses to the samples in order, a batch at a time."""
-    chat = policy.family.chat
-    sampling = Sampling(Distribution(1.0, policy.banned_ids, chat.stop_ids), max_new_tokens, greedy=True)
-    if policy.device.type == "cpu":
-        batch_size = min(batch_size, CPU_BATCH)
-    for start in range(0, len(samples), batch_size):
-        batch = samples[start : start + batch_size]
-        groups = [Group(build_prompt(policy.family, rubric, sample), [Episode()]) for sample in batch]
-        roll_out(sampler, groups, sampling, batch_size)
-        turns = [group.episodes[0].turns[-1] for group in groups]
-        yield [Answer(chat.decode(turn.ids), turn.truncated) for turn in turns]
+    policy: Policy, sampler: Sampler, harness: Harness, rubric: Rubric, samples: Sequence[Sample], shuffle: bool = False
+) -> Iterator[list[tuple[Sample, Transcript]]]:
+    """Each sample as it was shown, with its episode, a batch at a time. `shuffle` puts videos' frames out of order."""
+    settings, stop_ids = harness.settings, policy.family.chat.stop_ids
+    sampling = Sampling(Distribution(1.0, policy.banned_ids, stop_ids), settings.max_new_tokens, greedy=True)
+    size = min(settings.batch_size, CPU_BATCH) if policy.device.type == "cpu" else settings.batch_size
+
+    def answers(batch: Sequence[Sample]) -> list[tuple[Sample, Transcript]]:
+        shown = [harness.opened(rubric, sample) for sample in batch]
+        prompts = [harness.prompt(rubric, s, random.Random(str(s.id)) if shuffle else None) for s in shown]
+        groups = [Group(prompt, [harness.episode(rubric, s)]) for prompt, s in zip(prompts, batch, strict=True)]
+        harness.loop.roll_out(sampler, groups, sampling)
+        return [(sample, group.episodes[0].transcript) for sample, group in zip(shown, groups, strict=True)]
+
+    for start in range(0, len(samples), size):
+        batch = samples[start : start + size]
+        # A score must not depend on a browser's luck, so an episode that broke gets a second go.
+        yield [
+            answers([sample])[0] if answer[1].ending == "failed" else answer
+            for sample, answer in zip(batch, answers(batch), strict=True)
+        ]

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,15 @@ from mmrl.evaluation.answering import answer_batches
 from mmrl.media.view import Coords
 from mmrl.models.loading import load_family, load_policy, revision
 from mmrl.models.manifest import Manifest, TrainedTask, model_location, read_manifest
+from mmrl.plugins import absolute_name, is_trusted
+from mmrl.rollout.checks import check_samples
+from mmrl.rollout.environment import InteractiveTask
+from mmrl.rollout.harness import Harness
 from mmrl.rollout.local import local_sampler
-from mmrl.rollout.prompts import check_prompt_lengths
-from mmrl.scoring.registry import absolute_task_name
-from mmrl.scoring.rubric import Rubric
+from mmrl.scoring.rubric import Grade, Rubric
+from mmrl.scoring.transcript import Transcript
+
+DEFAULT_TURNS = 10  # for a model that was not trained over several
 
 
 class Overrides(Section):
@@ -33,6 +39,14 @@ class Overrides(Section):
     template: str | None = None
     coords: Coords | None = None
     max_pixels: int | None = None
+    max_frames: int | None = None
+    fps: float | None = None
+    max_video_pixels: int | None = None
+    decoder: str | None = None
+    decode_seconds: float | None = None
+    shuffle_frames: bool = False
+    tools: list[str] | None = None
+    max_turns: int | None = None
     max_new_tokens: int | None = None
     batch_size: int | None = None
     device: str | None = None
@@ -58,10 +72,12 @@ class Respondent:
     media: MediaSettings
     rollout: RolloutSettings
     rubric: Rubric
+    shuffle_frames: bool
+    views: Path
 
     @classmethod
     def of(
-        cls, name: str, task: str, options: Mapping[str, Any], overrides: Overrides, manifest: Manifest
+        cls, name: str, task: str, options: Mapping[str, Any], overrides: Overrides, manifest: Manifest, views: Path
     ) -> "Respondent":
         """`manifest` stands in for a model that has none."""
         name = model_location(name)
@@ -71,63 +87,105 @@ class Respondent:
         settings |= {"task": task, "task_options": settings["task_options"] | dict(options)}
         as_trained = trained and overrides.style in (None, trained.settings.style)
         length = manifest.max_new_tokens if as_trained else max(manifest.max_new_tokens, Manifest().max_new_tokens)
+        rubric = Rubric(validate(TaskSettings, settings | overrides.given("style", "system", "template"), "options"))
         rollout = {"max_new_tokens": length, **overrides.given("max_new_tokens", "batch_size")}
+        rollout |= _turn_settings(name, manifest, overrides, isinstance(rubric.task, InteractiveTask))
         model = {"name": name, **overrides.given("coords", "device", "dtype", "trust_remote_code")}
         return cls(
             validate(ModelSettings, model, "options"),
-            validate(MediaSettings, manifest.media.model_dump() | overrides.given("max_pixels"), "options"),
+            validate(
+                MediaSettings, manifest.media.model_dump() | overrides.given(*MediaSettings.model_fields), "options"
+            ),
             validate(RolloutSettings, rollout, "options"),
-            Rubric(validate(TaskSettings, settings | overrides.given("style", "system", "template"), "options")),
+            rubric,
+            overrides.shuffle_frames,
+            views,
         )
 
     def __post_init__(self) -> None:
         self.family = load_family(self.model, self.media)
+        self.harness = Harness(self.family, self.rollout, "eval", self.views)
 
     def check(self, samples: Sequence[Sample]) -> None:
-        check_prompt_lengths(self.family, self.rubric, samples, self.rollout.max_new_tokens)
+        if self.shuffle_frames and not any(sample.video for sample in samples):
+            raise UserError("--shuffle-frames needs samples with a video")
+        check_samples(self.harness, self.rubric, samples)
 
     def fingerprint(self, samples: Sequence[Sample]) -> str:
         """Changes with anything that could change an answer."""
-        settings = (self.model, self.media.max_pixels, self.rollout.max_new_tokens, self.rubric.settings.system)
-        digest = hashlib.sha256(
-            repr((revision(self.model.name), settings, absolute_task_name(self.rubric.settings.task))).encode()
-        )
+        media = self.media.model_dump(exclude={"cache_mb", "decode_seconds"})
+        rollout, task = self.rollout.model_dump(exclude={"batch_size"}), self.rubric.settings
+        settings = (self.model, media, rollout, self.shuffle_frames, task.system, absolute_name(task.task))
+        digest = hashlib.sha256(repr((revision(self.model.name), settings)).encode())
         for sample in samples:
-            prompt = self.rubric.prompt(sample, self.family.view(sample.size))
-            digest.update(repr((sample.id, prompt, [image.digest for image in sample.images])).encode())
+            prompt = self.rubric.prompt(sample, self.family.view_of(sample))
+            shown = sample.video.content if sample.video else [image.digest for image in sample.images]
+            digest.update(repr((sample.id, prompt, shown)).encode())
+            if isinstance(self.rubric.task, InteractiveTask):  # its label steers the episode, and its score is stored
+                digest.update(repr((jsonable(sample.answer), jsonable(sample.extra), task.task_options)).encode())
         return digest.hexdigest()[:12]
 
-    def respond(self, samples: Sequence[Sample], path: Path) -> list[str]:
-        """The responses, going on from those already in `path`, whose name must hold the fingerprint."""
+    def respond(self, samples: Sequence[Sample], path: Path) -> list[Transcript]:
+        """The episodes, going on from those already in `path`, whose name must hold the fingerprint."""
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"{path.parent}: cannot be written to ({error.strerror})") from None
-        with FileLock(files.cache_folder() / f"{path.name}.lock"):
+        with FileLock(files.cache_folder() / f"{path.name}.lock"), closing(self.rubric.task):
             rows = files.read_whole_lines(path)
             files.write_text(path, map(files.json_line, rows))
-            responses = [row["response"] for row in rows]
-            if responses:
-                say(f"{len(responses)} of {len(samples)} answers are already in {path}.")
-            if len(responses) < len(samples):
-                self._answer_rest(samples, responses, path)
-        return responses
+            transcripts = [Transcript.from_row(row) for row in rows]
+            if transcripts:
+                say(f"{len(transcripts)} of {len(samples)} answers are already in {path}.")
+            if len(transcripts) < len(samples):
+                self._answer_rest(samples, transcripts, path)
+        self._warn(transcripts)
+        return transcripts
 
-    def row(self, sample: Sample, response: str) -> dict[str, Any]:
-        prediction = self.rubric.parse(response, sample, self.family.view(sample.size))
-        return {"id": sample.id, "response": response, "prediction": jsonable(prediction)}
+    def grade(self, sample: Sample, transcript: Transcript) -> Grade:
+        return self.harness.grade(self.rubric, sample, transcript)
 
-    def _answer_rest(self, samples: Sequence[Sample], responses: list[str], path: Path) -> None:
+    def row(self, sample: Sample, transcript: Transcript) -> dict[str, Any]:
+        answered = transcript.ending == "done"
+        prediction = self.rubric.parse(transcript.response, sample, self.family.view_of(sample)) if answered else None
+        return {"id": sample.id, **transcript.as_row(), "prediction": jsonable(prediction)}
+
+    def _answer_rest(self, samples: Sequence[Sample], transcripts: list[Transcript], path: Path) -> None:
         policy = load_policy(self.model, self.media, family=self.family)
-        rest, limit, cut_off = samples[len(responses) :], self.rollout.max_new_tokens, 0
-        batches = answer_batches(policy, local_sampler(policy), self.rubric, rest, limit, self.rollout.batch_size)
-        with progress_bar(f"Asking {self.model.name}", len(samples), len(responses)) as bar:
+        rest = samples[len(transcripts) :]
+        batches = answer_batches(policy, local_sampler(policy), self.harness, self.rubric, rest, self.shuffle_frames)
+        with progress_bar(f"Asking {self.model.name}", len(samples), len(transcripts)) as bar:
             for batch in batches:
-                asked = samples[len(responses) : len(responses) + len(batch)]
-                rows = [self.row(sample, answer.text) for sample, answer in zip(asked, batch, strict=True)]
-                files.append_text(path, "".join(map(files.json_line, rows)))
-                responses += [answer.text for answer in batch]
-                cut_off += sum(answer.truncated for answer in batch)
+                files.append_text(path, "".join(files.json_line(self.row(*answer)) for answer in batch))
+                transcripts += [transcript for _, transcript in batch]
                 bar.advance(len(batch))
-        if cut_off:
-            say(f"Warning: {cut_off} of {self.model.name}'s responses were cut off at --max-new-tokens {limit}.")
+
+    def _warn(self, transcripts: Sequence[Transcript]) -> None:
+        counts = {
+            f"responses were cut off at --max-new-tokens {self.rollout.max_new_tokens}": sum(
+                transcript.exchanges[-1].truncated for transcript in transcripts
+            ),
+            f"episodes ran out of turns (--max-turns {self.harness.loop.max_turns}), images or tokens": sum(
+                transcript.ending == "over_turn" for transcript in transcripts
+            ),
+            "episodes failed twice in their environment, and count as wrong": sum(
+                transcript.ending == "failed" for transcript in transcripts
+            ),
+        }
+        for trouble, count in counts.items():
+            if count:
+                say(f"Warning: {count} of {self.model.name}'s {trouble}.")
+
+
+def _turn_settings(name: str, manifest: Manifest, overrides: Overrides, interactive: bool) -> dict[str, Any]:
+    turns = manifest.turns.model_dump()
+    if overrides.tools is None:
+        for tool in (tool for tool in manifest.turns.tools if not is_trusted(tool)):
+            raise UserError(
+                f"{name} was trained with {tool}. mmrl runs no code that a model names: give it with --tool."
+            )
+    elif (tools := [tool for tool in overrides.tools if tool != "none"]) != turns["tools"]:
+        turns |= {"tools": tools, "zoom_first": False, **({} if tools else {"tool_options": {}})}
+    trained_turns = manifest.turns.eval_max_turns or manifest.turns.max_turns
+    usual = DEFAULT_TURNS if trained_turns == 1 and (interactive or turns["tools"]) else trained_turns
+    return turns | {"max_turns": usual if overrides.max_turns is None else overrides.max_turns, "eval_max_turns": None}

@@ -14,8 +14,10 @@ Z = 1.959964
 
 
 def image_clusters(samples: Sequence[Sample]) -> Indices:
-    """A number for each sample, the same for those about the same image. They tend to be right or wrong together."""
-    keys = [sample.image.path if sample.images else f"#{index}" for index, sample in enumerate(samples)]
+    """A number for each sample, the same for those about one image or video, which tend to be right together."""
+    keys = [
+        (sample.video or sample.image).path if sample.files else f"#{index}" for index, sample in enumerate(samples)
+    ]
     return np.unique(keys, return_inverse=True)[1]
 
 

@@ -12,16 +12,18 @@ from mmrl.datasets.tables import Row, read_rows
 from mmrl.errors import UserError, brief, raise_problems
 from mmrl.evaluation.scores import Scores, summarise
 from mmrl.evaluation.target import Target
-from mmrl.media.geometry import Size
 from mmrl.media.view import View
+from mmrl.rollout.environment import InteractiveTask
 from mmrl.scoring.rubric import Rubric
 
 RESPONSE_FIELDS = ("response", "model_output")  # the second is VLM-R1's
 
 
-def score_file(target: Target, path: Path, view_of: Callable[[Size | None], View], needs_size: bool) -> Scores:
+def score_file(target: Target, path: Path, view_of: Callable[[Sample], View], needs_size: bool) -> Scores:
     rubric = Rubric(target.settings)
     task = rubric.task
+    if isinstance(task, InteractiveTask):
+        raise UserError(f"task {target.task} is scored by its environment as the model acts: use mmrl eval")
     dataset = load_dataset(target.source, task, media="sizes")
     samples = dataset.samples
     if task.spatial and needs_size:
@@ -42,7 +44,7 @@ def score_file(target: Target, path: Path, view_of: Callable[[Size | None], View
         responses = _responses(rows, path, samples, dataset.left_out)
         if missing := sum(str(sample.id) not in responses for sample in samples):
             say(f"{missing} of {len(samples)} samples have no prediction in {path}; they count as wrong.")
-        grades = [rubric.grade(responses.get(str(s.id), ""), s, view_of(s.size)) for s in samples]
+        grades = [rubric.grade(responses.get(str(s.id), ""), s, view_of(s)) for s in samples]
         predictions, rewards = [grade.prediction for grade in grades], [grade.terms["accuracy"] for grade in grades]
     return summarise(task, target, dataset, predictions, rewards)
 
@@ -65,7 +67,8 @@ def _responses(rows: Sequence[Row], path: Path, samples: Sequence[Sample], left_
         elif id_ not in known:
             problems.append(f"{path}, row {number}: id '{id_}' is not in the data, whose first id is '{samples[0].id}'")
         else:
-            responses[id_] = "" if row[field] is None else str(row[field])
+            ran_out = isinstance(episode := row.get("episode"), dict) and episode.get("ending", "done") != "done"
+            responses[id_] = "" if row[field] is None or ran_out else str(row[field])
     raise_problems(problems)
     return responses
 

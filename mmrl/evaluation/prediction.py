@@ -1,4 +1,4 @@
-"""`mmrl predict`: a model's answers for unlabelled images, in pixels of the originals."""
+"""`mmrl predict`: a model's answers for unlabelled images or videos, in pixels or seconds of the originals."""
 
 import os
 from collections.abc import Mapping
@@ -8,15 +8,18 @@ from typing import Any
 from mmrl import files
 from mmrl.config.schema import Source
 from mmrl.datasets.dataset import Dataset
-from mmrl.datasets.loading import attach_media
+from mmrl.datasets.loading import attach_media, limited
 from mmrl.datasets.reading import read_dataset
 from mmrl.datasets.sample import Sample
 from mmrl.errors import UserError, raise_problems
 from mmrl.evaluation.asking import Overrides, Respondent, trained_task
-from mmrl.media.images import SUFFIXES, find_images
+from mmrl.media.images import SUFFIXES, find_files
 from mmrl.media.probe import ImageFile
+from mmrl.media.video import SUFFIXES as VIDEO_SUFFIXES
+from mmrl.media.video import Clip
 from mmrl.models.manifest import Manifest, model_location, read_manifest
-from mmrl.scoring.registry import is_trusted
+from mmrl.plugins import is_trusted
+from mmrl.rollout.environment import InteractiveTask
 
 
 def run_prediction(
@@ -32,10 +35,12 @@ def run_prediction(
     manifest = read_manifest(model_location(model)) or Manifest()
     task = task or _only_task(model, manifest)
     trained = trained_task(manifest, task)
-    respondent = Respondent.of(model, task, options, overrides, manifest)
+    respondent = Respondent.of(model, task, options, overrides, manifest, out.with_name(f"{out.stem}-views"))
+    if isinstance(respondent.rubric.task, InteractiveTask):
+        raise UserError(f"task {task} is done in an environment, which needs labelled records: use mmrl eval")
 
-    dataset = _unlabelled(source)
-    attach_media(dataset, respondent.rubric.task, "all")
+    dataset = _unlabelled(source, respondent.rubric.task.timed)
+    attach_media(dataset, respondent.rubric.task, "all", respondent.media.decode_seconds)
     raise_problems(dataset.problems)
     for sample in dataset.samples:
         sample.answer = None
@@ -55,11 +60,11 @@ def run_prediction(
     partial = out.with_name(f"{out.name}.{respondent.fingerprint(dataset.samples)}{files.PARTIAL}")
     rows = [
         {
-            **respondent.row(sample, response),
-            "image": _paths(sample),
+            **respondent.row(sample, transcript),
+            **({"video": sample.video.path} if sample.video else {"image": _paths(sample)}),
             "question": respondent.rubric.task.question(sample),
         }
-        for sample, response in zip(dataset.samples, respondent.respond(dataset.samples, partial), strict=True)
+        for sample, transcript in zip(dataset.samples, respondent.respond(dataset.samples, partial), strict=True)
     ]
     files.write_text(out, map(files.json_line, rows))
     partial.unlink()
@@ -87,22 +92,27 @@ def _only_task(model: str, manifest: Manifest) -> str:
     return tasks[0]
 
 
-def _unlabelled(source: Source) -> Dataset:
-    """An image, every image below a folder, or records."""
+def _unlabelled(source: Source, timed: bool) -> Dataset:
+    """An image or a video, every one below a folder, or records."""
     path = Path(str(source.path))
-    is_image = path.suffix.lower() in SUFFIXES
+    is_media = path.suffix.lower() in (*SUFFIXES, *VIDEO_SUFFIXES)
     is_folder = path.is_dir() and not (path / "data.jsonl").exists() and not (source.format or source.split)
-    if not (is_image or is_folder):
-        return read_dataset(source)
-    images = [path] if is_image else find_images(path)
-    if not images:
-        raise UserError(f"{path}: holds no images")
-    folder = path.parent if is_image else path
-    names = [image.relative_to(folder).as_posix() for image in images[: source.limit]]
-    found = [ImageFile(os.fspath((folder / name).absolute())) for name in names]
-    return Dataset(
-        [Sample(name, "", images=(file,), file=str(folder), row=name) for name, file in zip(names, found, strict=True)]
-    )
+    if not (is_media or is_folder):
+        dataset = read_dataset(source)
+    else:
+        found = [path] if is_media else find_files(path, VIDEO_SUFFIXES if timed else (*SUFFIXES, *VIDEO_SUFFIXES))
+        if not found:
+            raise UserError(f"{path}: holds no {'videos' if timed else 'images or videos'}")
+        dataset = Dataset([_bare_sample(file, path.parent if is_media else path) for file in found])
+    dataset.samples = limited(dataset.samples, source)
+    return dataset
+
+
+def _bare_sample(file: Path, folder: Path) -> Sample:
+    name, path = file.relative_to(folder).as_posix(), os.fspath(file.absolute())
+    if file.suffix.lower() in SUFFIXES:
+        return Sample(name, "", images=(ImageFile(path),), file=str(folder), row=name)
+    return Sample(name, "", video=Clip(path), file=str(folder), row=name)
 
 
 def _paths(sample: Sample) -> str | list[str]:

@@ -15,14 +15,16 @@ from mmrl.scoring.rubric import Grade
 
 
 def run_evaluation(model: str, target: Target, baseline: str | None, overrides: Overrides, out: Path) -> Scores:
-    ours = Respondent.of(model, target.task, target.task_options, overrides, Manifest())
+    ours = Respondent.of(model, target.task, target.task_options, overrides, Manifest(), out / "views")
     theirs = None
     if baseline:  # one that mmrl has not trained gets our prompt and limits, so that only the weights differ
         manifest = read_manifest(model_location(model)) or Manifest()
-        theirs = Respondent.of(baseline, target.task, ours.rubric.settings.task_options, overrides, manifest)
+        theirs = Respondent.of(
+            baseline, target.task, ours.rubric.settings.task_options, overrides, manifest, ours.views
+        )
         if type(theirs.family) is type(ours.family) and not read_manifest(theirs.model.name):
             theirs.family.dialect = ours.family.dialect
-    dataset = load_dataset(target.source, ours.rubric.task, purpose="eval")
+    dataset = load_dataset(target.source, ours.rubric.task, purpose="eval", deadline=ours.media.decode_seconds)
     subgroups(dataset.samples, target.group_by)
     for respondent in filter(None, (ours, theirs)):
         respondent.check(dataset.samples)
@@ -42,6 +44,4 @@ def _grade(respondent: Respondent, name: str, target: Target, dataset: Dataset, 
     short = Path(name).resolve().parent.name if Path(name).name == "final" else Path(name).resolve().name
     path = out / re.sub(r"[^\w.+-]+", "_", f"{short}-{target.name}-{respondent.fingerprint(dataset.samples)}.jsonl")
     answered = zip(dataset.samples, respondent.respond(dataset.samples, path), strict=True)
-    return path, [
-        respondent.rubric.grade(text, sample, respondent.family.view(sample.size)) for sample, text in answered
-    ]
+    return path, [respondent.grade(sample, transcript) for sample, transcript in answered]

@@ -1,1 +1,1 @@
-"""Images and geometry. Everything here speaks pixels of the upright original."""
+"""Images, video and geometry. Everything here speaks pixels of the upright original, and its seconds."""

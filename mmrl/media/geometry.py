@@ -1,4 +1,4 @@
-"""Sizes, points and boxes."""
+"""Sizes, points, boxes and spans of time."""
 
 from typing import NamedTuple
 
@@ -52,3 +52,26 @@ class Box(NamedTuple):
     def iou(self, other: "Box") -> float:
         overlap = self.intersection(other).area
         return overlap / (self.area + other.area - overlap) if overlap else 0.0
+
+
+class Span(NamedTuple):
+    """Seconds of a video."""
+
+    start: float
+    end: float
+
+    @property
+    def length(self) -> float:
+        """Zero for an inverted span."""
+        return max(self.end - self.start, 0)
+
+    def intersection(self, other: "Span") -> "Span":
+        return Span(max(self.start, other.start), min(self.end, other.end))
+
+    def iou(self, other: "Span") -> float:
+        overlap = self.intersection(other).length
+        return overlap / (max(self.end, other.end) - min(self.start, other.start)) if overlap else 0.0
+
+    def middles(self, count: int) -> list[float]:
+        """The middle of each of `count` equal parts."""
+        return [self.start + (index + 0.5) * self.length / count for index in range(count)]

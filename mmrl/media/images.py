@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,7 +24,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # th
 def load_image(path: str | Path) -> Image.Image:
     """The image upright, in 8-bit RGB, with transparent parts on white."""
     with _opened(path) as image:
-        return _to_rgb(ImageOps.exif_transpose(image))
+        return to_rgb(ImageOps.exif_transpose(image))
 
 
 def image_size(path: str | Path) -> Size:
@@ -51,15 +51,19 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every image below a folder, in a stable order, without hidden files and folders."""
+    return find_files(folder, SUFFIXES)
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Every such file below a folder, in a stable order, without hidden files and folders."""
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in SUFFIXES)
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow's own conversion clips these at 255, which turns most of a 16-bit image white.
         values = np.asarray(image)

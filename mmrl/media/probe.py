@@ -1,6 +1,8 @@
 """Checking that images decode, once per version of each file."""
 
+import functools
 import hashlib
+import io
 import os
 import sqlite3
 from collections.abc import Iterable
@@ -9,11 +11,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL import Image
+
 from mmrl.console import progress_bar
 from mmrl.errors import UserError
-from mmrl.files import cache_folder
-from mmrl.media.geometry import Size
-from mmrl.media.images import load_image
+from mmrl.files import cache_folder, write_cached
+from mmrl.media.geometry import Box, Size
+from mmrl.media.images import load_image, to_rgb
 
 BATCH = 500
 
@@ -24,6 +28,29 @@ class ImageFile(NamedTuple):
     path: str
     size: Size | None = None
     digest: str = ""
+    region: Box | None = None  # whole pixels to cut out; `size` is then what the cut is scaled to
+
+    def load(self) -> Image.Image:
+        if self.region is None or self.size is None:
+            return load_image(self.path)
+        return _original(self.path, self.digest).crop(self.region).resize(self.size, Image.Resampling.BICUBIC)
+
+
+@functools.lru_cache(maxsize=2)
+def _original(path: str, _digest: str) -> Image.Image:
+    """A group's episodes cut their crops from one image, which can take long to decode."""
+    return load_image(path)
+
+
+def stored_image(image: Image.Image, folder: Path) -> ImageFile:
+    """Give an image that exists only in memory a file, named after its content."""
+    image = to_rgb(image)
+    digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:24]
+    if not (path := folder.absolute() / f"{digest}.png").exists():
+        content = io.BytesIO()
+        image.save(content, "PNG", compress_level=1)
+        write_cached(path, content.getvalue())
+    return ImageFile(str(path), Size(*image.size), digest)
 
 
 def probe_images(paths: Iterable[str]) -> dict[str, ImageFile | str]:
@@ -39,7 +66,7 @@ def probe_images(paths: Iterable[str]) -> dict[str, ImageFile | str]:
             query = f"SELECT * FROM images WHERE path IN ({','.join('?' * len(batch))})"
             rows = {row[0]: row for row in known.execute(query, [os.fsencode(path) for path in batch])}
             for path in batch:
-                stamp, row = _stamp(path), rows.get(os.fsencode(path))
+                stamp, row = file_stamp(path), rows.get(os.fsencode(path))
                 if row and row[1] == stamp:
                     results[path] = ImageFile(
                         path, sizes.get(row[2:4]) or sizes.setdefault(row[2:4], Size(*row[2:4])), row[4]
@@ -59,13 +86,13 @@ def probe_images(paths: Iterable[str]) -> dict[str, ImageFile | str]:
                 with known:
                     known.executemany(
                         "REPLACE INTO images VALUES (?, ?, ?, ?, ?)",
-                        [(os.fsencode(path), stamps[path], *(size or ()), digest) for path, size, digest in good],
+                        [(os.fsencode(file.path), stamps[file.path], *(file.size or ()), file.digest) for file in good],
                     )
                 bar.advance(len(stamps))
     return results
 
 
-def _stamp(path: str) -> str:
+def file_stamp(path: str) -> str:
     """Changes whenever the file does."""
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files costs seconds)

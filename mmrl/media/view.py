@@ -1,9 +1,9 @@
-"""The one boundary between a model's coordinates and pixels of the original image."""
+"""The one boundary between a model's coordinates and the pixels and seconds of the original."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from mmrl.media.geometry import Box, Point, Size
+from mmrl.media.geometry import Box, Point, Size, Span
 
 Coords = Literal["pixels", "thousandths", "unit"]
 
@@ -20,7 +20,7 @@ class Dialect:
 
 @dataclass(frozen=True)
 class View:
-    """An image as one model sees it.
+    """An image or a clip as one model sees it.
 
     `size` is the upright original's, and `shown` is what the model gets after resizing. Either is None where
     it is not needed: without an image, or for pixels that already are the original's.
@@ -29,12 +29,20 @@ class View:
     dialect: Dialect
     size: Size | None = None
     shown: Size | None = None
+    start: float = 0.0  # the second of the original video that the model knows as 0
+    region: Box | None = None  # the part of the original that the image shows, if it is a crop
+
+    def original_span(self, start: float, end: float) -> Span:
+        return Span(start + self.start, end + self.start)
+
+    def model_span(self, span: Span) -> Span:
+        return Span(round(span.start - self.start, 2), round(span.end - self.start, 2))
 
     def original_point(self, x: float, y: float) -> Point:
         if self.size is None:
             return Point(x, y)
-        width, height = self._extent(self.size)
-        return Point(x * self.size.width / width, y * self.size.height / height)
+        (width, height), part = self._extent(self.size), self.region or Box(0, 0, *self.size)
+        return Point(part.x1 + x * part.width / width, part.y1 + y * part.height / height)
 
     def original_box(self, x1: float, y1: float, x2: float, y2: float) -> Box:
         return Box(*self.original_point(x1, y1), *self.original_point(x2, y2))
@@ -42,8 +50,8 @@ class View:
     def model_point(self, point: Point) -> list[float]:
         x, y = point
         if self.size is not None:
-            width, height = self._extent(self.size)
-            x, y = x * width / self.size.width, y * height / self.size.height
+            (width, height), part = self._extent(self.size), self.region or Box(0, 0, *self.size)
+            x, y = (x - part.x1) * width / part.width, (y - part.y1) * height / part.height
         return [round(x, 3), round(y, 3)] if self.dialect.coords == "unit" else [round(x), round(y)]
 
     def model_box(self, box: Box) -> list[float]:

@@ -55,6 +55,7 @@ class Backbone:
     def __init__(self, policy: "Policy", family: SharedFamily, cache_mb: int) -> None:
         self._model = policy.model
         self._family = family
+        self._placeholder_ids = torch.tensor(family.placeholder_ids, device=policy.device)
         self.vision = VisionEncoder(policy, family, cache_mb)
         self.decoder = policy.model.get_decoder()
         self.head = policy.model.get_output_embeddings()
@@ -72,7 +73,7 @@ class Backbone:
         """[rows, tokens, hidden] for ids of [rows, tokens] and positions of [axes, rows, tokens]."""
         ids, positions = ids.to(self._model.device), positions.to(self._model.device)
         embeddings = self.decoder.get_input_embeddings()(ids)
-        is_image = ids == self._family.config.image_token_id
+        is_image = torch.isin(ids, self._placeholder_ids)
         features = self.vision.features(pictures) if pictures else None
         if features is not None:
             embeddings = embeddings.index_put((is_image,), features[:, 0].to(embeddings.dtype))

@@ -13,7 +13,7 @@ SENTINEL = "mmrlreply"
 
 
 def conversation(system: str | None, text: str, image_count: int) -> list[dict[str, Any]]:
-    """One user turn. Its images come first, unless the text marks a place for each."""
+    """One user turn. Its images or its video come first, unless the text marks a place for each."""
     pieces = text.split(IMAGE_MARK)
     if len(pieces) != image_count + 1:
         pieces = [""] * image_count + [text]
@@ -46,17 +46,28 @@ class Chat:
         closing = [id_ for id_ in self.tokenizer.encode(after, add_special_tokens=False) if id_ in special]
         stops = [*closing[:1], *eos_ids, self.tokenizer.eos_token_id]
         self.stop_ids: list[int] = [id_ for id_ in dict.fromkeys(stops) if id_ is not None]
+        self._exchange = [*question, reply]
+        self._ends_in_exchange = self.tokenizer.encode(before + after, add_special_tokens=False).count(self.stop_ids[0])
+        self.knows_tool_calls = "<tool_call>" in self.tokenizer.get_added_vocab()
+        self.lists_tools = self.knows_tool_calls and "<tool_response>" in str(processor.chat_template)
 
-    def prompt_ids(self, messages: list[dict[str, Any]]) -> list[int]:
-        """With one placeholder for each image. Control tokens in the messages' text stay text."""
+    def prompt_ids(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None = None) -> list[int]:
+        """With one placeholder for each picture. Control tokens in the messages' text stay text."""
         ids = self.tokenizer.apply_chat_template(
             messages,
+            tools=tools,
             chat_template=self._processor.chat_template,
             add_generation_prompt=True,
             return_dict=False,
             sanitize_control_tokens=True,
         )
         return list(ids)
+
+    def follow_up_ids(self, message: dict[str, Any]) -> list[int]:
+        """What stands between the token that ends the model's turn and its next turn."""
+        ids = self.prompt_ids([*self._exchange, message])
+        ends = [index for index, id_ in enumerate(ids) if id_ == self.stop_ids[0]]
+        return ids[ends[self._ends_in_exchange - 1] + 1 :]
 
     def reply_ids(self, text: str, control_tokens: Sequence[str] = ()) -> list[int]:
         """A whole turn as the model would write it. Of control tokens, only the given ones are read as such."""

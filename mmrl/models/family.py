@@ -9,15 +9,22 @@ from typing import Any, ClassVar
 import torch
 from PIL import Image
 from torch import Tensor
+from transformers.video_utils import VideoMetadata
 
+from mmrl.config.schema import MediaSettings
+from mmrl.datasets.sample import Sample
+from mmrl.errors import UserError
+from mmrl.media.frame_store import FrameStore
 from mmrl.media.geometry import Size
-from mmrl.media.images import load_image
 from mmrl.media.probe import ImageFile
+from mmrl.media.video import Clip, Frames
 from mmrl.media.view import Coords, Dialect, View
 from mmrl.models.chat import Chat
-from mmrl.models.prompt import Picture, Prompt, Segment
+from mmrl.models.prompt import Media, Part, Picture, Prompt, Segment
 
 MAX_ASPECT_RATIO = 100
+MIN_FRAME_PIXELS = 64 * 64
+Messages = list[dict[str, Any]]
 
 
 class Family:
@@ -26,14 +33,19 @@ class Family:
     model_types: ClassVar[tuple[str, ...]] = ()
     native_dialect: ClassVar[Dialect] = Dialect()
 
-    def __init__(self, config: Any, processor: Any, chat: Chat, max_pixels: int, coords: Coords | None) -> None:
+    def __init__(self, config: Any, processor: Any, chat: Chat, media: MediaSettings, coords: Coords | None) -> None:
         self.config = config
         self.processor = processor
         self.chat = chat
         self.shared = False  # whether a group's responses share one pass over their prompt
         self.dialect = dataclasses.replace(self.native_dialect, coords=coords or self.native_dialect.coords)
         self.context_length: int = getattr(config.get_text_config(), "max_position_embeddings", 32768)
-        self.limit_pixels(max_pixels)
+        self.limit_media(media)
+
+    def limit_media(self, media: MediaSettings) -> None:
+        self.media = media
+        self._frame_store = FrameStore(media.decoder, media.decode_seconds)
+        self.limit_pixels(media.max_pixels)
 
     def limit_pixels(self, max_pixels: int) -> None:
         self.max_pixels = max_pixels
@@ -46,9 +58,23 @@ class Family:
 
     def shown_size(self, size: Size) -> Size:
         """The size that the model's pixel coordinates refer to."""
-        size = widened(size, MAX_ASPECT_RATIO)
-        scale = min(1.0, math.sqrt(self.max_pixels / (size.width * size.height)))
-        return Size(int(size.width * scale), int(size.height * scale))
+        return _shrunk(size, self.max_pixels)
+
+    def frame_size(self, size: Size, max_pixels: int) -> Size:
+        """The size at which a video's frames are decoded. A family with one tile per frame may exceed the limit."""
+        return _shrunk(size, max_pixels)
+
+    def frames(self, clip: Clip, count: int | None = None) -> Frames:
+        """This many of the clip's frames, or else as many as the settings ask for, within the pixel budget."""
+        assert clip.size is not None, "the clip has not been probed"
+        media = self.media
+        by_rate = round(clip.span.length * media.fps) if media.fps else media.max_frames
+        count = count or min(max(by_rate, 1), media.max_frames)
+        budget = media.max_video_pixels or count * self.max_pixels
+        size = self.frame_size(clip.size, min(max(budget // count, MIN_FRAME_PIXELS), self.max_pixels))
+        if media.max_video_pixels:
+            count = min(count, max(budget // (size.width * size.height), 1))
+        return self._frame_store.frames(clip, count, size)
 
     def view(self, size: Size | None) -> View:
         if size not in self._views:
@@ -56,8 +82,12 @@ class Family:
             self._views[size] = View(self.dialect, size, shown)
         return self._views[size]
 
+    def view_of(self, sample: Sample) -> View:
+        view = self.view(sample.size)
+        return dataclasses.replace(view, start=sample.video.start) if sample.video else view
+
     def open(self, file: ImageFile) -> Image.Image:
-        image = load_image(file.path)
+        image = file.load()
         return image.resize(self.fitted_size(Size(*image.size)), Image.Resampling.BICUBIC)
 
     def image_token_count(self, size: Size) -> int:
@@ -66,28 +96,49 @@ class Family:
             self._token_counts[size] = self._count_image_tokens(size)
         return self._token_counts[size]
 
-    def prompt(self, messages: list[dict[str, Any]], images: Sequence[ImageFile]) -> Prompt:
-        opened = iter([self.open(image) for image in images])
-        messages = [
-            {
-                **turn,
-                "content": [
-                    {**part, "image": next(opened)} if part["type"] == "image" else part for part in turn["content"]
-                ],
-            }
-            for turn in messages
-        ]
-        inputs = self.process([messages])
-        return Prompt(inputs["input_ids"][0].tolist(), tuple(map(Picture, images)), messages, inputs)
+    def video_parts(self, frames: Frames) -> list[Part | Picture]:
+        """A clip as text and pictures. Without a way of its own, a model gets images, each after its time."""
+        timed = zip(frames.model_times, frames.files, strict=True)
+        return [part for time, file in timed for part in (text_part(f"{time:.2f} seconds:"), Picture((file,)))]
 
-    def process(self, chats: list[list[dict[str, Any]]]) -> dict[str, Any]:
-        """The model's inputs for chats of equal length."""
-        options = {"tokenize": True, "return_dict": True, "return_tensors": "pt", "sanitize_control_tokens": True}
-        return dict(self.processor.apply_chat_template(chats, add_generation_prompt=True, **options))
+    def prompt(self, messages: Messages, media: Sequence[Media], tools: Messages | None = None) -> Prompt:
+        """`messages` has an image part in the place of each of `media`."""
+        frames = next((item for item in media if isinstance(item, Frames)), None)
+        pictures = tuple(part for item in media for part in self._parts(item) if isinstance(part, Picture))
+        messages = _filled(messages, [self.processor_parts(item) for item in media])
+        inputs = self.process(messages, frames)
+        return Prompt(inputs["input_ids"][0].tolist(), pictures, messages, inputs, frames)
+
+    def processor_parts(self, item: Media) -> list[Part]:
+        """An image or a clip as the processor takes it."""
+        return [
+            {"type": "image", "image": self.open(part.files[0])} if isinstance(part, Picture) else part
+            for part in self._parts(item)
+        ]
+
+    def video_options(self, frames: Frames, copies: int) -> dict[str, Any]:
+        """What the processor needs beside `processor_parts`."""
+        return {}
+
+    def process(self, messages: Messages, frames: Frames | None = None, copies: int = 1) -> dict[str, Any]:
+        """The model's inputs for a batch of one chat."""
+        inputs = self.processor.apply_chat_template(
+            [messages] * copies,
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+            sanitize_control_tokens=True,
+            processor_kwargs=self.video_options(frames, copies) if frames else {},
+        )
+        return {name: value for name, value in inputs.items() if name != "video_metadata"}
+
+    def _parts(self, item: Media) -> list[Part | Picture]:
+        return self.video_parts(item) if isinstance(item, Frames) else [Picture((item,))]
 
     def _count_image_tokens(self, size: Size) -> int:
         blank = {"type": "image", "image": Image.new("RGB", self.fitted_size(size))}
-        expanded = self.process([[{"role": "user", "content": [blank]}]])["input_ids"].shape[1]
+        expanded = self.process([{"role": "user", "content": [blank]}])["input_ids"].shape[1]
         return int(expanded) - len(self.chat.prompt_ids([{"role": "user", "content": [{"type": "image"}]}])) + 1
 
 
@@ -102,18 +153,31 @@ class SharedFamily(Family, ABC):
         """The processor does the resizing here, so that a saved model behaves alike in plain transformers."""
         return widened(size, MAX_ASPECT_RATIO)
 
-    def prompt(self, messages: list[dict[str, Any]], images: Sequence[ImageFile]) -> Prompt:
-        if not self.shared:
-            return super().prompt(messages, images)
-        sizes = iter(image.size for image in images if image.size)
-        ids: list[int] = []
-        for id_ in self.chat.prompt_ids(messages):
-            ids += self.image_ids(next(sizes)) if id_ == self.config.image_token_id else [id_]
-        return Prompt(ids, tuple(map(Picture, images)), messages)
+    def picture_ids(self, picture: Picture) -> list[int]:
+        return self.image_ids(picture.size)
 
-    def pixels(self, image: Image.Image) -> dict[str, Tensor]:
-        """The vision tower's inputs for one image. Those of several images concatenate along the first axis."""
-        return dict(self.processor.image_processor(images=[image], return_tensors="pt"))
+    def placeholder(self, picture: Picture) -> Part:
+        return {"type": "image"}
+
+    @property
+    def placeholder_ids(self) -> tuple[int, ...]:
+        """The ids that vision features replace."""
+        return (self.config.image_token_id,)
+
+    def prompt(self, messages: Messages, media: Sequence[Media], tools: Messages | None = None) -> Prompt:
+        if not self.shared:
+            return super().prompt(messages, media)
+        messages, pictures = self._with_placeholders(messages, media)
+        return Prompt(self._expanded(self.chat.prompt_ids(messages, tools), pictures), pictures, messages)
+
+    def follow_up(self, message: dict[str, Any], media: Sequence[Media]) -> Segment:
+        """A message that follows the model's turn, up to where its next turn begins."""
+        (message,), pictures = self._with_placeholders([message], media)
+        return Segment(self._expanded(self.chat.follow_up_ids(message), pictures), pictures)
+
+    def pixels(self, picture: Picture) -> dict[str, Tensor]:
+        """The vision tower's inputs. Those of several pictures concatenate along the first axis."""
+        return dict(self.processor.image_processor(images=[self.open(picture.files[0])], return_tensors="pt"))
 
     @abstractmethod
     def encode(self, model: Any, pixels: dict[str, Tensor]) -> Tensor:
@@ -129,6 +193,47 @@ class SharedFamily(Family, ABC):
 
     def _count_image_tokens(self, size: Size) -> int:
         return len(self.image_ids(size))
+
+    def _with_placeholders(self, messages: Messages, media: Sequence[Media]) -> tuple[Messages, tuple[Picture, ...]]:
+        laid_out = [self._parts(item) for item in media]
+        contents = [[self.placeholder(p) if isinstance(p, Picture) else p for p in parts] for parts in laid_out]
+        return _filled(messages, contents), tuple(p for parts in laid_out for p in parts if isinstance(p, Picture))
+
+    def _expanded(self, ids: list[int], pictures: Sequence[Picture]) -> list[int]:
+        placeholders, waiting = self.placeholder_ids, iter(pictures)
+        if sum(id_ in placeholders for id_ in ids) != len(pictures):
+            raise UserError(f"{self.chat.tokenizer.name_or_path}: its chat template leaves out an image or a video")
+        return [new for id_ in ids for new in (self.picture_ids(next(waiting)) if id_ in placeholders else (id_,))]
+
+
+def text_part(text: str) -> Part:
+    return {"type": "text", "text": text}
+
+
+def video_metadata(frames: Frames) -> VideoMetadata:
+    """transformers divides a frame's index by a rate, so indices in milliseconds carry any timestamps."""
+    duration, indices = frames.span.end - frames.origin, [round(1000 * time) for time in frames.model_times]
+    return VideoMetadata(round(1000 * duration), 1000, duration=round(duration, 3), frames_indices=indices)
+
+
+def _filled(messages: Messages, contents: Sequence[list[Part]]) -> Messages:
+    """With each image part replaced by the next of `contents`."""
+    waiting = iter(contents)
+    return [
+        turn
+        | {
+            "content": [
+                new for part in turn["content"] for new in (next(waiting) if part["type"] == "image" else [part])
+            ]
+        }
+        for turn in messages
+    ]
+
+
+def _shrunk(size: Size, max_pixels: int) -> Size:
+    size = widened(size, MAX_ASPECT_RATIO)
+    scale = min(1.0, math.sqrt(max_pixels / (size.width * size.height)))
+    return Size(int(size.width * scale), int(size.height * scale))
 
 
 def widened(size: Size, max_ratio: int) -> Size:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from PIL import Image
 from torch import Tensor
 
 from mmrl.media.geometry import Size
 from mmrl.media.view import Dialect
 from mmrl.models.family import SharedFamily
+from mmrl.models.prompt import Picture
 
 MAX_TILES = 12
 
@@ -31,8 +31,12 @@ class InternVL(SharedFamily):
         placeholders = [self.config.image_token_id] * (tiles * self.processor.image_seq_length)
         return [self.processor.start_image_token_id, *placeholders, self.processor.end_image_token_id]
 
-    def pixels(self, image: Image.Image) -> dict[str, Tensor]:
-        return {"pixel_values": super().pixels(image)["pixel_values"]}
+    def frame_size(self, size: Size, max_pixels: int) -> Size:
+        tile = self.processor.image_processor.size
+        return Size(tile["width"], tile["height"])
+
+    def pixels(self, picture: Picture) -> dict[str, Tensor]:
+        return {"pixel_values": super().pixels(picture)["pixel_values"]}
 
     def encode(self, model: Any, pixels: dict[str, Tensor]) -> Tensor:
         features: Tensor = model.model.get_image_features(**pixels, return_dict=True).pooler_output

@@ -47,7 +47,7 @@ def load_family(settings: ModelSettings, media: MediaSettings) -> Family:
 
     manifest = read_manifest(name)
     coords = settings.coords or (manifest.coords if manifest else None)
-    family = FAMILIES.get(config.model_type, Family)(config, processor, chat, media.max_pixels, coords)
+    family = FAMILIES.get(config.model_type, Family)(config, processor, chat, media, coords)
     family.shared = settings.share_prompt and isinstance(family, SharedFamily) and _attends_fully(config)
     if not family.shared:
         reason = "model.share_prompt is off" if not settings.share_prompt else "mmrl cannot share its prompts"

@@ -7,7 +7,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from transformers.utils import cached_file
 
-from mmrl.config.schema import MediaSettings, Section, TaskSettings
+from mmrl.config.schema import MediaSettings, Section, TaskSettings, TurnSettings
 from mmrl.config.validation import validate
 from mmrl.errors import UserError
 from mmrl.files import read_versioned, write_versioned
@@ -33,6 +33,7 @@ class Manifest(Section):
     coords: Coords | None = None
     media: MediaSettings = MediaSettings()
     max_new_tokens: int = 512
+    turns: TurnSettings = TurnSettings()
     tasks: list[TrainedTask] = []
 
     def save(self, folder: Path) -> None:

@@ -1,31 +1,54 @@
 """A prompt as a model takes it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
+from mmrl.media.geometry import Size
 from mmrl.media.probe import ImageFile
+from mmrl.media.video import Frames
+
+Media = ImageFile | Frames
+Part = dict[str, Any]  # of a chat message's content
 
 
 @dataclass(eq=False)
 class Picture:
-    """An image in an episode. It keeps what was computed from it for as long as the episode lives."""
+    """An image, or frames that the vision tower takes together. It keeps what was computed from it."""
 
-    file: ImageFile
+    files: tuple[ImageFile, ...]
+    frame_seconds: float | None = None  # the time between its frames; None for a still image
     pixels: dict[str, Tensor] | None = None
     features: Tensor | None = None  # [tokens, layers that take them, hidden]
+
+    @property
+    def size(self) -> Size:
+        assert self.files[0].size is not None, "the image has not been probed"
+        return self.files[0].size
+
+    @property
+    def key(self) -> Hashable:
+        """The same for pictures whose features are."""
+        return self.frame_seconds is None, *((file.digest, file.region, file.size) for file in self.files)
 
 
 @dataclass(eq=False)
 class Segment:
-    """Token ids with image placeholders expanded, and the pictures that fill them."""
+    """Token ids with media placeholders expanded, and the pictures that fill them."""
 
     ids: list[int]
     pictures: tuple[Picture, ...] = ()
+
+    @property
+    def image_count(self) -> int:
+        """Images and frames."""
+        return sum(len(picture.files) for picture in self.pictures)
 
 
 @dataclass(eq=False)
 class Prompt(Segment):
     messages: list[dict[str, Any]] = field(default_factory=list)  # the chat that `ids` encode
     inputs: dict[str, Any] = field(default_factory=dict)  # on the plain path, the processor's whole output
+    frames: Frames | None = None  # on the plain path, the video among the messages

@@ -1,18 +1,25 @@
-"""Qwen2-VL, Qwen2.5-VL and Qwen3-VL: images at their own shape, and positions on three axes."""
+"""Qwen2-VL, Qwen2.5-VL and Qwen3-VL: images at their own shape, frames in pairs, and positions on three axes."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
+from transformers.video_utils import VideoMetadata
 
 from mmrl.media.geometry import Size
+from mmrl.media.probe import ImageFile
+from mmrl.media.video import Frames
 from mmrl.media.view import Dialect
-from mmrl.models.family import MAX_ASPECT_RATIO, SharedFamily, widened
-from mmrl.models.prompt import Segment
+from mmrl.models.family import MAX_ASPECT_RATIO, SharedFamily, text_part, video_metadata, widened
+from mmrl.models.prompt import Media, Part, Picture, Segment
 
 JSON_BOX = '{{"bbox_2d": [{}, {}, {}, {}]}}'
 JSON_POINT = '{{"point_2d": [{}, {}]}}'
+AS_DECODED = {"do_sample_frames": False, "do_resize": False, "cap_pixels_per_frame": False}
 
 
 class Qwen2VL(SharedFamily):
@@ -25,23 +32,54 @@ class Qwen2VL(SharedFamily):
         super().limit_pixels(max_pixels)
         images = self.processor.image_processor
         self._token_side: int = images.patch_size * images.merge_size
-        # Enlarging rounds both sides up, so the lower bound must keep well clear of the upper.
-        min_pixels = min(images.size["shortest_edge"], max_pixels // 4)
-        images.size = type(images.size)(shortest_edge=min_pixels, longest_edge=max_pixels)
+        images.size = type(images.size)(shortest_edge=self._min_pixels(max_pixels), longest_edge=max_pixels)
 
     def fitted_size(self, size: Size) -> Size:
-        # No side is shown thinner than one token, which would take a sliver past the pixel limit.
-        return widened(size, max(1, min(MAX_ASPECT_RATIO, self.max_pixels // self._token_side**2 // 2)))
+        return self._widened(size, self.max_pixels)
 
     def shown_size(self, size: Size) -> Size:
-        width, height = self.fitted_size(size)
-        min_pixels = self.processor.image_processor.size["shortest_edge"]
-        height, width = smart_resize(height, width, self._token_side, min_pixels, self.max_pixels)
+        return self.frame_size(size, self.max_pixels)
+
+    def frame_size(self, size: Size, max_pixels: int) -> Size:
+        width, height = self._widened(size, max_pixels)
+        height, width = smart_resize(height, width, self._token_side, self._min_pixels(max_pixels), max_pixels)
         return Size(width, height)
 
     def image_ids(self, size: Size) -> list[int]:
         width, height = self.shown_size(size)
         return [self.config.image_token_id] * (width * height // self._token_side**2)
+
+    def picture_ids(self, picture: Picture) -> list[int]:
+        if picture.frame_seconds is None:
+            return self.image_ids(picture.size)
+        return [self.config.video_token_id] * (math.prod(self._grid(picture)) // self._images.merge_size**2)
+
+    def placeholder(self, picture: Picture) -> Part:
+        return {"type": "image" if picture.frame_seconds is None else "video"}
+
+    @property
+    def placeholder_ids(self) -> tuple[int, ...]:
+        return self.config.image_token_id, self.config.video_token_id
+
+    def video_parts(self, frames: Frames) -> list[Part | Picture]:
+        """Time is told by position alone, at one rate."""
+        files = frames.evenly_spaced()
+        return [Picture(files, frames.span.length / len(files))]
+
+    def processor_parts(self, item: Media) -> list[Part]:
+        if not isinstance(item, Frames):
+            return super().processor_parts(item)
+        return [{"type": "video", "video": _stacked(self._processor_video(item)[0])}]
+
+    def video_options(self, frames: Frames, copies: int) -> dict[str, Any]:
+        metadata = [self._processor_video(frames)[1] for _ in range(copies)]
+        return {**AS_DECODED, "video_metadata": metadata}
+
+    def pixels(self, picture: Picture) -> dict[str, Tensor]:
+        if picture.frame_seconds is None:
+            return super().pixels(picture)
+        inputs = self.processor.video_processor([_stacked(picture.files)], return_tensors="pt", **AS_DECODED)
+        return {"pixel_values": inputs["pixel_values_videos"], "image_grid_thw": inputs["video_grid_thw"]}
 
     def encode(self, model: Any, pixels: dict[str, Tensor]) -> Tensor:
         output = model.model.get_image_features(**pixels, return_dict=True)
@@ -51,15 +89,43 @@ class Qwen2VL(SharedFamily):
     def positions(self, model: Any, segment: Segment) -> Tensor:
         if not segment.pictures:
             return torch.arange(len(segment.ids)).expand(3, -1)
-        patch = self.processor.image_processor.patch_size
-        sizes = [self.shown_size(picture.file.size) for picture in segment.pictures if picture.file.size]
-        grids = torch.tensor([[1, height // patch, width // patch] for width, height in sizes])
         ids = torch.tensor([segment.ids])
-        positions: Tensor = model.model.get_rope_index(ids, (ids == self.config.image_token_id).int(), grids)[0]
+        kinds = (ids == self.config.image_token_id).int() + 2 * (ids == self.config.video_token_id)
+        stills = [self._grid(picture) for picture in segment.pictures if picture.frame_seconds is None]
+        clips = [(self._grid(p), p.frame_seconds) for p in segment.pictures if p.frame_seconds is not None]
+        positions: Tensor = model.model.get_rope_index(
+            ids,
+            kinds,
+            torch.tensor(stills) if stills else None,
+            torch.tensor([grid for grid, _ in clips]) if clips else None,
+            second_per_grid_ts=torch.tensor([self._images.temporal_patch_size * seconds for _, seconds in clips]),
+        )[0]
         return positions[:, 0]
 
     def language_inputs(self, positions: Tensor, is_image: Tensor, features: Tensor | None) -> dict[str, Any]:
         return {"position_ids": positions}
+
+    @property
+    def _images(self) -> Any:
+        return self.processor.image_processor
+
+    def _min_pixels(self, max_pixels: int) -> int:
+        """Enlarging rounds both sides up, so the lower bound must keep well clear of the upper."""
+        return int(min(self._images.size["shortest_edge"], max_pixels // 4))
+
+    def _widened(self, size: Size, max_pixels: int) -> Size:
+        """No side is shown thinner than one token, which would take a sliver past the pixel limit."""
+        return widened(size, max(1, min(MAX_ASPECT_RATIO, max_pixels // self._token_side**2 // 2)))
+
+    def _grid(self, picture: Picture) -> list[int]:
+        """In patches: time, height and width."""
+        width, height = self.shown_size(picture.size) if picture.frame_seconds is None else picture.size
+        steps = math.ceil(len(picture.files) / self._images.temporal_patch_size)
+        return [steps, height // self._images.patch_size, width // self._images.patch_size]
+
+    def _processor_video(self, frames: Frames) -> tuple[Sequence[ImageFile], VideoMetadata]:
+        files = frames.evenly_spaced()
+        return files, VideoMetadata(len(files), len(files) / frames.span.length, frames_indices=[*range(len(files))])
 
 
 class Qwen25VL(Qwen2VL):
@@ -71,9 +137,27 @@ class Qwen3VL(Qwen2VL):
     model_types = ("qwen3_vl",)
     native_dialect = Dialect("thousandths", JSON_BOX, JSON_POINT)
 
+    def video_parts(self, frames: Frames) -> list[Part | Picture]:
+        """Each pair of frames follows its mean time, in words."""
+        metadata, step = video_metadata(frames), self._images.temporal_patch_size
+        times = self.processor._calculate_timestamps(metadata.frames_indices, metadata.fps, step)
+        parts: list[Part | Picture] = []
+        for index, time in enumerate(times):
+            pair = Picture(frames.files[index * step : (index + 1) * step], frames.span.length / len(frames.files))
+            parts += [text_part(f"<{time:.1f} seconds>"), pair]
+        return parts
+
     def language_inputs(self, positions: Tensor, is_image: Tensor, features: Tensor | None) -> dict[str, Any]:
         """The first layers each add further features of the vision tower."""
         if features is None:
             return {"position_ids": positions}
         inner = features[:, 1:].unbind(1)
         return {"position_ids": positions, "visual_pos_masks": is_image, "deepstack_visual_embeds": inner}
+
+    def _processor_video(self, frames: Frames) -> tuple[Sequence[ImageFile], VideoMetadata]:
+        return frames.files, video_metadata(frames)
+
+
+def _stacked(files: Sequence[ImageFile]) -> Tensor:
+    """[frames, channels, height, width]"""
+    return torch.from_numpy(np.stack([np.asarray(file.load()) for file in files])).permute(0, 3, 1, 2)

@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
-from PIL import Image
 from torch import Tensor
 
 from mmrl.media.geometry import Size
-from mmrl.models.family import SharedFamily
+from mmrl.media.video import Frames
+from mmrl.models.family import SharedFamily, text_part, video_metadata
+from mmrl.models.prompt import Part, Picture
 
 MAX_TILES_PER_SIDE = 4
 
@@ -27,20 +28,53 @@ class SmolVLM(SharedFamily):
         images.size = type(images.size)(longest_edge=tile * tiles_per_side)
         images.do_image_splitting = tiles_per_side > 1
         self.processor.image_seq_len = (tile // token_side) ** 2
+        self._tile = Size(tile, tile)
+        self._one_tile = {"do_image_splitting": False, "size": {"longest_edge": tile}}
+        if videos := getattr(self.processor, "video_processor", None):  # so that a saved model sees the same frames
+            videos.max_image_size, videos.size = {"longest_edge": tile}, type(images.size)(longest_edge=tile)
+            vars(videos).pop("video_sampling", None)  # on loading, it would put the model's own size back
         self._ids_by_grid: dict[tuple[int, int], list[int]] = {}
 
     def image_ids(self, size: Size) -> list[int]:
         width, height = self.fitted_size(size)
         _, rows, columns = self.processor.image_processor.get_number_of_image_patches(height, width, {})
-        if (rows, columns) not in self._ids_by_grid:
-            text = self.processor.replace_image_token({"rows": [[rows]], "cols": [[columns]]}, 0)
-            self._ids_by_grid[rows, columns] = self.chat.tokenizer.encode(text, add_special_tokens=False)
-        return self._ids_by_grid[rows, columns]
+        return self._grid_ids(rows, columns)
 
-    def pixels(self, image: Image.Image) -> dict[str, Tensor]:
-        return {"pixel_values": super().pixels(image)["pixel_values"][0]}  # tiles are never padded
+    def picture_ids(self, picture: Picture) -> list[int]:
+        return self.image_ids(picture.size) if picture.frame_seconds is None else self._grid_ids(0, 0)
+
+    def frame_size(self, size: Size, max_pixels: int) -> Size:
+        return self._tile
+
+    def video_parts(self, frames: Frames) -> list[Part | Picture]:
+        """Each frame is one tile, encoded alone, within the processor's own words about the times."""
+        pictures = [Picture((file,), frames.span.length / len(frames.files)) for file in frames.files]
+        if hasattr(self.processor, "video_processor"):
+            whole = self.processor.replace_video_token({"video_metadata": [video_metadata(frames)]}, 0)
+            *before, after = whole.split(self._grid_text(0, 0))
+        else:
+            before, after = [f"{time:.2f} seconds:" for time in frames.model_times], "\n"
+        parts = (part for text, picture in zip(before, pictures, strict=True) for part in (text_part(text), picture))
+        return [*parts, text_part(after)]
+
+    def video_options(self, frames: Frames, copies: int) -> dict[str, Any]:
+        return dict(self._one_tile)
+
+    def pixels(self, picture: Picture) -> dict[str, Tensor]:
+        options = {} if picture.frame_seconds is None else self._one_tile
+        inputs = self.processor.image_processor(images=[self.open(picture.files[0])], return_tensors="pt", **options)
+        return {"pixel_values": inputs["pixel_values"][0]}  # tiles are never padded
 
     def encode(self, model: Any, pixels: dict[str, Tensor]) -> Tensor:
         tiles = model.model.vision_model(pixel_values=pixels["pixel_values"].to(model.dtype)).last_hidden_state
         features: Tensor = model.model.connector(tiles)
         return features.flatten(0, 1)[:, None]
+
+    def _grid_text(self, rows: int, columns: int) -> str:
+        return str(self.processor.replace_image_token({"rows": [[rows]], "cols": [[columns]]}, 0))
+
+    def _grid_ids(self, rows: int, columns: int) -> list[int]:
+        if (rows, columns) not in self._ids_by_grid:
+            text = self._grid_text(rows, columns)
+            self._ids_by_grid[rows, columns] = self.chat.tokenizer.encode(text, add_special_tokens=False)
+        return self._ids_by_grid[rows, columns]

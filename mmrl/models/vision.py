@@ -1,7 +1,8 @@
 """Running the vision tower no more often than its weights demand."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import torch
@@ -24,45 +25,65 @@ class VisionEncoder:
         self.forget()
 
     def forget(self) -> None:
-        self._cache: OrderedDict[str, dict[str, Tensor]] = OrderedDict()
+        self._cache: OrderedDict[Hashable, dict[str, Tensor]] = OrderedDict()
+        self._held: dict[Hashable, Tensor] | None = None
         self.cached_bytes = 0
+
+    @contextmanager
+    def holding(self, held: dict[Hashable, Tensor]) -> Iterator[None]:
+        """For a sampler, whose weights stand still: features go into `held`, and none there is computed again."""
+        self._held = held
+        try:
+            yield
+        finally:
+            self._held = None
 
     def features(self, pictures: Sequence[Picture]) -> Tensor:
         """[image tokens, layers that take them, hidden] for the pictures in order."""
-        if self._policy.train_vision:
-            return self._encode([self._pixels(picture) for picture in pictures])
-        return torch.cat([self._frozen_features(picture) for picture in pictures])
+        held = {} if self._held is None else self._held
+        new = {picture.key: picture for picture in pictures if picture.key not in held}
+        if not self._policy.train_vision:
+            held.update({key: self._frozen_features(picture) for key, picture in new.items()})
+            for picture in pictures:
+                picture.features = held[picture.key]
+        elif new:
+            encoded = self._encode(list(new.values()), [self._pixels(picture) for picture in new.values()])
+            held.update(zip(new, encoded.split([self._token_count(picture) for picture in new.values()]), strict=True))
+        return torch.cat([held[picture.key] for picture in pictures])
 
     def _frozen_features(self, picture: Picture) -> Tensor:
-        if picture.features is None:
-            if cached := self._recall(picture):
-                picture.features = cached["features"].to(self._policy.device)
-            else:
-                # One image at a time: in a batch its rounding would depend on what the cache happened to hold.
-                with torch.no_grad():
-                    picture.features = self._encode([self._family.pixels(self._family.open(picture.file))])
-                self._remember(picture, {"features": picture.features.cpu()})
-        return picture.features
+        if picture.features is not None:
+            return picture.features
+        if cached := self._recall(picture):
+            return cached["features"].to(self._policy.device)
+        # One picture at a time: in a batch its rounding would depend on what the cache happened to hold.
+        with torch.no_grad():
+            features = self._encode([picture], [self._family.pixels(picture)])
+        self._remember(picture, {"features": features.cpu()})
+        return features
 
     def _pixels(self, picture: Picture) -> dict[str, Tensor]:
         picture.pixels = picture.pixels or self._recall(picture)
         if picture.pixels is None:
-            picture.pixels = self._family.pixels(self._family.open(picture.file))
+            picture.pixels = self._family.pixels(picture)
             self._remember(picture, picture.pixels)
         return picture.pixels
 
-    def _encode(self, images: Sequence[dict[str, Tensor]]) -> Tensor:
-        self._policy.images_encoded += len(images)
-        pixels = {key: torch.cat([image[key] for image in images]).to(self._policy.device) for key in images[0]}
+    def _encode(self, pictures: Sequence[Picture], inputs: Sequence[dict[str, Tensor]]) -> Tensor:
+        self._policy.images_encoded += sum(len(picture.files) for picture in pictures)
+        pixels = {key: torch.cat([own[key] for own in inputs]).to(self._policy.device) for key in inputs[0]}
         return self._family.encode(self._policy.model, pixels)
 
+    def _token_count(self, picture: Picture) -> int:
+        return sum(map(self._family.picture_ids(picture).count, self._family.placeholder_ids))
+
     def _recall(self, picture: Picture) -> dict[str, Tensor] | None:
-        if picture.file.digest in self._cache:
-            self._cache.move_to_end(picture.file.digest)
-        return self._cache.get(picture.file.digest)
+        if picture.key in self._cache:
+            self._cache.move_to_end(picture.key)
+        return self._cache.get(picture.key)
 
     def _remember(self, picture: Picture, tensors: dict[str, Tensor]) -> None:
-        self._cache[picture.file.digest] = tensors
+        self._cache[picture.key] = tensors
         self.cached_bytes += _bytes(tensors)
         while self.cached_bytes > self.cache_mb * 2**20:
             self.cached_bytes -= _bytes(self._cache.popitem(last=False)[1])

@@ -15,7 +15,7 @@ MAX_LOG_RATIO = 20.0
 class Tokens:
     logprobs: Tensor
     old_logprobs: Tensor  # before the batch's first update
-    advantages: Tensor  # [episodes, 1]
+    advantages: Tensor
     mask: Tensor
     reference_logprobs: Tensor | None = None
 

@@ -1,8 +1,7 @@
-"""Named methods, each a preset of the parts beside this file."""
+"""The objective that a method and the config's keys compose from the parts beside this file."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from torch import Tensor
 
@@ -27,14 +26,8 @@ class Objective:
         return losses.aggregate(per_token, tokens.mask, self.aggregation, totals)
 
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "grpo": {"advantage": "standardised", "clip_low": 0.2, "clip_high": 0.2, "aggregation": "sequence", "kl": 0.0},
-    "sft": {"aggregation": "token", "kl": 0.0},
-}
-
-
 def build_objective(settings: TrainSettings) -> Objective:
-    chosen = PRESETS[settings.method] | settings.model_dump(exclude_none=True)
+    chosen = settings.objective.model_dump()
     if settings.imitates:
         return Objective(advantages.constant, losses.negative_log_likelihood, chosen["aggregation"], chosen["kl"], True)
     token_loss = partial(losses.clipped_surrogate, clip_low=chosen["clip_low"], clip_high=chosen["clip_high"])

@@ -1,8 +1,10 @@
 """The record of a rollout: the exact ids, appended to and never tokenised again."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mmrl.models.prompt import Prompt, Segment
+from mmrl.rollout.environment import Environment
+from mmrl.scoring.transcript import Transcript
 
 
 @dataclass(eq=False)
@@ -12,6 +14,7 @@ class Turn(Segment):
     trained: bool = True
     logprobs: list[float] | None = None  # the sampler's, for each id; None if the turn was not sampled
     truncated: bool = False
+    advantage: float = 0.0  # beyond its episode's
 
 
 @dataclass(eq=False)
@@ -19,6 +22,11 @@ class Episode:
     seed: tuple[int, ...] = (0,)  # decides the episode's draws, whatever else is in its batch
     turns: list[Turn] = field(default_factory=list)
     advantage: float = 0.0
+    environment: Environment | None = None  # None for a single answer
+    transcript: Transcript = field(default_factory=Transcript)
+    own_turns: list[Turn] = field(default_factory=list)  # the model's, in order, also those that were patched
+    # For each patched turn, an episode that trains it alone after the history that it was sampled in.
+    branches: list["Episode"] = field(default_factory=list)
 
     @property
     def ids(self) -> list[int]:
@@ -35,7 +43,18 @@ class Episode:
 
     @property
     def sampler_logprobs(self) -> list[float]:
-        return [logprob for turn in self.turns for logprob in turn.logprobs or ()]
+        return [logprob for turn in self.turns if turn.trained for logprob in turn.logprobs or ()]
+
+    @property
+    def token_advantages(self) -> list[float]:
+        """For each trained token."""
+        return [self.advantage + turn.advantage for turn in self.turns if turn.trained for _ in turn.ids]
+
+    def patch(self, ids: list[int]) -> None:
+        """Put these ids in the place of the last turn, which still trains."""
+        history = [replace(turn, trained=False) for turn in self.turns[:-1]]
+        self.branches.append(Episode(turns=[*history, self.turns[-1]]))
+        self.turns[-1] = Turn(ids, trained=False)
 
 
 @dataclass(eq=False)

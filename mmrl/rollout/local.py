@@ -1,7 +1,8 @@
 """The local sampler: one vision pass and one prefill for each group, then all episodes decode together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,9 +39,16 @@ class SharedSampler:
         return SharedSession(self, groups, sampling)
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        with torch.no_grad(), self.policy.autocast(), self._linears.active():
+    def running(self, features: dict[Hashable, Tensor]) -> Iterator[None]:
+        with torch.no_grad(), self.policy.autocast(), self._linears.active(), self.backbone.vision.holding(features):
             yield
+
+
+class _SampledTurn(NamedTuple):
+    turn: Turn
+    place: int  # among its episode's turns
+    cached_before: int
+    position: int
 
 
 class SharedSession:
@@ -53,12 +61,13 @@ class SharedSession:
             episode: g * width + i for g, group in enumerate(groups) for i, episode in enumerate(group.episodes)
         }
         self._cache = GroupCache([len(group.prompt.ids) for group in groups], width, sampler.policy.device)
-        self._turns_read = dict.fromkeys(self._rows, 0)
+        self._last_turns: dict[Episode, _SampledTurn] = {}
+        self._features: dict[Hashable, Tensor] = {}
 
         positions = [self._backbone.positions([group.prompt]) for group in groups]
         self._axes = len(positions[0])
         self._next_position = torch.stack([part.max() + 1 for part in positions]).repeat_interleave(width)
-        with sampler.running():
+        with sampler.running(self._features):
             ends = [
                 self._read(
                     [[groups[g].prompt] for g in run], [positions[g] for g in run], self._cache.read_prompts(run)
@@ -69,12 +78,14 @@ class SharedSession:
 
     def sample_turn(self, episodes: Sequence[Episode]) -> None:
         episodes = sorted(episodes, key=self._rows.__getitem__)
-        with self._sampler.running():
+        with self._sampler.running(self._features):
             self._catch_up([episode for episode in episodes if episode.turns])
+            rows = [self._rows[episode] for episode in episodes]
+            starts = zip(self._cache.lengths[rows].tolist(), self._next_position[rows].tolist(), strict=True)
             turns = self._decode(episodes)
-        for episode, turn in zip(episodes, turns, strict=True):
+        for episode, turn, (cached, position) in zip(episodes, turns, starts, strict=True):
+            self._last_turns[episode] = _SampledTurn(turn, len(episode.turns), cached, position)
             episode.turns.append(turn)
-            self._turns_read[episode] = len(episode.turns)
 
     def _decode(self, episodes: Sequence[Episode]) -> list[Turn]:
         sampling, stop_ids = self._sampling, set(self._sampling.distribution.stop_ids)
@@ -104,9 +115,7 @@ class SharedSession:
         """Read what the cache lacks: the last sampled token, and the turns appended since."""
         rows, unread, positions = [self._rows[episode] for episode in episodes], [], []
         for row, episode in zip(rows, episodes, strict=True):
-            read = self._turns_read[episode]
-            last_token = [Segment(episode.turns[read - 1].ids[-1:])] if read else []
-            unread.append([*last_token, *episode.turns[read:]])
+            unread.append(self._unread(row, episode))
             positions.append(self._backbone.positions(unread[-1], int(self._next_position[row])))
             self._next_position[row] = positions[-1].max() + 1
         lengths = [part.shape[1] for part in positions]
@@ -114,6 +123,14 @@ class SharedSession:
             own_rows = [rows[i] for i in run]
             attend = self._cache.extend(own_rows, [lengths[i] for i in run])
             self._last_hidden[own_rows] = self._read([unread[i] for i in run], [positions[i] for i in run], attend)
+
+    def _unread(self, row: int, episode: Episode) -> list[Segment]:
+        if (last := self._last_turns.get(episode)) is None:
+            return list(episode.turns)
+        if episode.turns[last.place] is last.turn:
+            return [Segment(last.turn.ids[-1:]), *episode.turns[last.place + 1 :]]
+        self._cache.lengths[row], self._next_position[row] = last.cached_before, last.position  # it was patched
+        return list(episode.turns[last.place :])
 
     def _read(self, sequences: Sequence[Sequence[Segment]], positions: list[Tensor], attend: Attend) -> Tensor:
         """Run sequences packed in one row, and return the last hidden state of each."""

@@ -56,7 +56,8 @@ class PlainSession:
             return torch.full_like(logits, -torch.inf).scatter_(1, picks[-1][0][:, None], 0)
 
         # Only the processor knows how a batch's tiles and patches line up with its rows.
-        inputs = policy.family.process([group.prompt.messages] * len(episodes)) if episodes[1:] else group.prompt.inputs
+        prompt = group.prompt
+        inputs = policy.family.process(prompt.messages, prompt.frames, len(episodes)) if episodes[1:] else prompt.inputs
         with torch.no_grad(), policy.autocast():
             policy.model.generate(
                 **on_device(inputs, policy),
@@ -65,7 +66,7 @@ class PlainSession:
                 logits_processor=[force_our_pick],
                 use_cache=True,
             )
-        policy.images_encoded += len(group.prompt.pictures) * len(episodes)
+        policy.images_encoded += prompt.image_count * len(episodes)
         tokens, scores = (torch.stack(column, 1).tolist() for column in zip(*picks, strict=True))
         for episode, ids, logprobs in zip(episodes, tokens, scores, strict=True):
             end = next((i + 1 for i, id_ in enumerate(ids) if id_ in sampling.distribution.stop_ids), None)

@@ -3,14 +3,18 @@
 import math
 import re
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from mmrl.config.schema import TaskSettings
+from mmrl.datasets.records import jsonable
 from mmrl.datasets.sample import Sample
 from mmrl.errors import ScorerError, UserError, brief, suggestion
 from mmrl.media.view import View
+from mmrl.rollout.environment import InteractiveTask
 from mmrl.scoring.registry import load_task
 from mmrl.scoring.text import MAX_RESPONSE_CHARACTERS, TAG, follows_think_format
+from mmrl.scoring.transcript import Exchange, Transcript
 
 THINK_INSTRUCTION = "First reason inside <think> </think>, then give the answer inside <answer> </answer>."
 FORMAT_WEIGHTS = {"direct": 0.0, "think": 0.5}
@@ -22,6 +26,17 @@ class Grade:
     prediction: Any  # None where the response holds no single answer
     terms: dict[str, float | None]  # unweighted; "accuracy" is the task's own reward
     reward: float | None  # None where the task could not judge
+
+    @property
+    def logged_prediction(self) -> Any:
+        """An interactive task's prediction is its whole episode, of which the actions say enough here."""
+        if isinstance(self.prediction, Transcript):
+            return [exchange.call for exchange in self.prediction.exchanges]
+        return jsonable(self.prediction)
+
+    def plus(self, bonuses: dict[str, float]) -> "Grade":
+        reward = None if self.reward is None else self.reward + sum(bonuses.values())
+        return Grade(self.prediction, self.terms | bonuses, reward)
 
 
 class Rubric:
@@ -35,19 +50,28 @@ class Rubric:
         for name in set(re.findall(r"\{(\w+)\}", settings.template)) - {"question", "instruction"}:
             raise UserError(f"template: unknown field {{{name}}}. {suggestion(name, ['question', 'instruction'])}")
 
-    def prompt(self, sample: Sample, view: View) -> str:
+    def prompt(self, sample: Sample, view: View, offer: str = "") -> str:
+        """`offer` describes the tools."""
         instruction = self.task.instruction(sample, view)
         if self.settings.style == "think":
             instruction = f"{instruction} {THINK_INSTRUCTION}".strip()
+        return self.asking(sample, f"{offer}\n{instruction}".strip() if offer else instruction)
+
+    def asking(self, sample: Sample, instruction: str) -> str:
         fields = {"question": self.task.question(sample), "instruction": instruction}
         return PLACEHOLDER.sub(lambda match: fields[match[1]], self.settings.template).strip()
 
     def reference(self, sample: Sample, view: View) -> str:
         """A whole right response, with the record's `reasoning` if the style asks for some."""
-        answer = self.task.reference(sample, view)
-        if self.settings.style == "direct":
-            return answer
-        return f"<think>{sample.extra.get('reasoning', '')}</think><answer>{answer}</answer>"
+        return self.styled(self.task.reference(sample, view), sample.extra.get("reasoning", ""))
+
+    def styled(self, answer: str, reasoning: str = "") -> str:
+        return self.with_reasoning(
+            answer if self.settings.style == "direct" else f"<answer>{answer}</answer>", reasoning
+        )
+
+    def with_reasoning(self, text: str, reasoning: str) -> str:
+        return text if self.settings.style == "direct" else f"<think>{reasoning}</think>{text}"
 
     def parse(self, response: str, sample: Sample, view: View) -> Any:
         try:
@@ -58,10 +82,40 @@ class Rubric:
 
     def grade(self, response: str, sample: Sample, view: View) -> Grade:
         prediction = self.parse(response, sample, view)
+        return self._graded(prediction, self._is_well_formed(response, prediction is not None), response, sample)
+
+    def grade_episode(self, transcript: Transcript, sample: Sample, view: View) -> Grade:
+        *earlier, last = exchanges = transcript.exchanges
+        if transcript.ending == "failed":
+            return Grade(None, dict.fromkeys(self.weights), None)
+        if isinstance(self.task, InteractiveTask):
+            well_formed = fmean(self._is_well_formed(e.response, e.call is not None) for e in exchanges)
+            return self._graded(transcript, well_formed, last.response, sample)
+        # A call is no answer, though a zoom's box would pass for one.
+        prediction = self.parse(last.response, sample, view) if transcript.ending == "done" else None
+        in_order = transcript.ending == "done" and all(map(self._is_well_formed_call, earlier))
+        well_formed = in_order and self._is_well_formed(last.response, prediction is not None)
+        return self._graded(prediction, well_formed, last.response, sample)
+
+    def step_rewards(self, transcript: Transcript) -> list[float]:
+        """For each turn, where the environment judged them all."""
+        return [
+            self.weights["accuracy"] * e.reward
+            + self.weights["format"] * self._is_well_formed(e.response, bool(e.call))
+            for e in transcript.exchanges
+            if e.reward is not None
+        ]
+
+    def _is_well_formed(self, response: str, parses: bool) -> bool:
         if self.settings.style == "think":
-            well_formed = len(response) <= MAX_RESPONSE_CHARACTERS and follows_think_format(response)
-        else:
-            well_formed = prediction is not None and not TAG.search(response)
+            return len(response) <= MAX_RESPONSE_CHARACTERS and follows_think_format(response)
+        return parses and not TAG.search(response)
+
+    def _is_well_formed_call(self, exchange: Exchange) -> bool:
+        tags = ["<think>", "</think>"] if self.settings.style == "think" else []
+        return exchange.error is None and TAG.findall(exchange.response) == tags
+
+    def _graded(self, prediction: Any, well_formed: float, response: str, sample: Sample) -> Grade:
         try:
             accuracy = 0.0 if prediction is None else self.task.reward(prediction, sample)
             terms = {

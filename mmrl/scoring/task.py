@@ -52,6 +52,8 @@ class Example:
     answer: Any
     images: Sequence[Image.Image] = ()
     fields: dict[str, Any] = field(default_factory=dict)
+    video: Sequence[Image.Image] = ()  # instead of images: a clip's frames, with sides of even length
+    fps: float = 1
 
 
 @dataclass
@@ -64,6 +66,11 @@ class Task(ABC, Generic[Prediction]):
     @property
     def spatial(self) -> bool:
         """Whether answers hold coordinates."""
+        return False
+
+    @property
+    def timed(self) -> bool:
+        """Whether answers hold times of a video."""
         return False
 
     def derive(self, sample: Sample, flaws: Counter[str]) -> Iterable[Sample]:
@@ -141,3 +148,6 @@ class Task(ABC, Generic[Prediction]):
     def generate(self, rng: random.Random) -> Example:
         """Make up a sample, using no randomness but `rng`."""
         raise UserError(f"task {type(self).__name__} has no generator")
+
+    def close(self) -> None:
+        """Free what the task holds, such as browsers. It may be used again afterwards."""

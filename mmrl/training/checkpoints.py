@@ -13,6 +13,7 @@ from mmrl.errors import RunError
 STATE_FILE = "state.json"
 OPTIMISER_FILE = "optimiser.safetensors"
 REFERENCE_FILE = "reference.safetensors"
+EXPERIENCE_FILE = "experience.json"
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Checkpoint:
 
     def copy_model(self, destination: Path) -> None:
         with files.writing_folder(destination) as partial:
-            training_state = shutil.ignore_patterns(STATE_FILE, OPTIMISER_FILE, REFERENCE_FILE)
+            training_state = shutil.ignore_patterns(STATE_FILE, OPTIMISER_FILE, REFERENCE_FILE, EXPERIENCE_FILE)
             shutil.copytree(self.path, partial, ignore=training_state, dirs_exist_ok=True)
 
 

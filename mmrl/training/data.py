@@ -1,20 +1,22 @@
 """A stage's datasets, loaded and checked before anything trains."""
 
 import hashlib
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mmrl.config.plan import Plan
-from mmrl.config.schema import Config, DatasetSettings, Source, TaskSettings
+from mmrl.config.schema import Config, DatasetSettings, Source, TaskSettings, TurnSettings
 from mmrl.console import say
 from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.generation import generate_dataset
 from mmrl.datasets.loading import limited, load_dataset
 from mmrl.datasets.splits import hold_out, shared_images
 from mmrl.models.manifest import Manifest, TrainedTask
-from mmrl.scoring.registry import absolute_task_name
+from mmrl.plugins import absolute_name
+from mmrl.rollout.environment import InteractiveTask
 from mmrl.scoring.rubric import Rubric
 
 
@@ -25,6 +27,14 @@ class TaskData:
     train: Dataset
     eval: Dataset | None
     eval_source: Source | None
+    other_style: Rubric | None = None  # for `think_share`
+    think_share: float = 0.0
+
+    def training_rubric(self, rng: random.Random) -> Rubric:
+        if self.other_style is None:
+            return self.rubric
+        style = "think" if rng.random() < self.think_share else "direct"
+        return self.rubric if style == self.rubric.settings.style else self.other_style
 
 
 def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
@@ -36,24 +46,34 @@ def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
         for name, settings in zip(config.dataset_names, config.data, strict=True):
             key = name + settings.model_dump_json(exclude={"weight"})
             if key not in loaded:
-                loaded[key] = _load(name, settings, config.seed, generated)
+                loaded[key] = _load(name, settings, config, generated)
             entries.append(loaded[key])
         stages.append(entries)
     return stages
 
 
-def fingerprints(data: list[list[TaskData]]) -> list[dict[str, str]]:
+def fingerprints(plan: Plan, data: list[list[TaskData]]) -> list[dict[str, str]]:
     """For each stage, by dataset."""
-    distinct = {id(entry): entry for stage in data for entry in stage}
-    known = {key: " ".join(side.fingerprint() for side in (e.train, e.eval) if side) for key, e in distinct.items()}
+    has_tools = any(stage.rollout.tools for stage in plan.stages)
+
+    def of(entry: TaskData) -> str:
+        interactive = has_tools or isinstance(entry.rubric.task, InteractiveTask)
+        return " ".join(side.fingerprint(interactive) for side in (entry.train, entry.eval) if side)
+
+    known = {key: of(entry) for key, entry in {id(entry): entry for stage in data for entry in stage}.items()}
     return [{entry.name: known[id(entry)] for entry in stage} for stage in data]
+
+
+def close_tasks(data: list[TaskData]) -> None:
+    for entry in data:
+        entry.rubric.task.close()
 
 
 def manifest_for(config: Config, data: list[TaskData], step: int) -> Manifest:
     tasks = []
     for entry in data:
         settings = entry.rubric.settings.model_dump(include=set(TaskSettings.model_fields))
-        settings["task"] = absolute_task_name(settings["task"])
+        settings["task"] = absolute_name(settings["task"])
         samples = entry.train.samples
         constants = {
             "question": _constant(sample.question for sample in samples),
@@ -62,7 +82,10 @@ def manifest_for(config: Config, data: list[TaskData], step: int) -> Manifest:
             "fields": _constant(map(entry.rubric.task.prompt_fields, samples)) or {},
         }
         tasks.append(TrainedTask(dataset=entry.name, settings=TaskSettings(**settings), **constants))
-    return Manifest(step=step, media=config.media, max_new_tokens=config.rollout.max_new_tokens, tasks=tasks)
+    turns = config.rollout.model_dump(include=set(TurnSettings.model_fields))
+    turns["tools"] = [absolute_name(tool) for tool in turns["tools"]]
+    length = config.rollout.max_new_tokens
+    return Manifest(step=step, media=config.media, max_new_tokens=length, turns=TurnSettings(**turns), tasks=tasks)
 
 
 def _constant(values: Iterator[Any]) -> Any:
@@ -70,8 +93,8 @@ def _constant(values: Iterator[Any]) -> Any:
     return first if all(value == first for value in values) else None
 
 
-def _load(name: str, settings: DatasetSettings, seed: int, generated: Path) -> TaskData:
-    rubric = Rubric(settings)
+def _load(name: str, settings: DatasetSettings, config: Config, generated: Path) -> TaskData:
+    rubric, seed, deadline = Rubric(settings), config.seed, config.media.decode_seconds
 
     def on_disk(source: Source, side: str) -> Source:
         if source.generate is None:
@@ -85,7 +108,7 @@ def _load(name: str, settings: DatasetSettings, seed: int, generated: Path) -> T
             generate_dataset(rubric.task, source.generate, path.parent, own_seed)
         return source.model_copy(update={"path": str(path), "generate": None})
 
-    train = load_dataset(on_disk(settings.train, "train"), rubric.task, purpose="train")
+    train = load_dataset(on_disk(settings.train, "train"), rubric.task, purpose="train", deadline=deadline)
     held_out, eval_source = None, None
     if settings.eval and settings.eval.holdout:
         split_seed = settings.eval.seed or 0  # not the run's, so that runs with different seeds stay comparable
@@ -93,10 +116,14 @@ def _load(name: str, settings: DatasetSettings, seed: int, generated: Path) -> T
         held_out = Dataset(limited(samples, settings.eval))
     elif settings.eval:
         eval_source = on_disk(settings.eval, "eval")
-        held_out = load_dataset(eval_source, rubric.task, purpose="eval")
+        held_out = load_dataset(eval_source, rubric.task, purpose="eval", deadline=deadline)
     for side, dataset in (("train", train), ("eval", held_out)):
         for flaw, count in dataset.flaws.items() if dataset else ():
             say(f"{name} ({side}): {flaw}: {count}")
     if held_out and (overlap := shared_images(train.samples, held_out.samples)):
         say(f"Warning: {name}: {len(overlap)} eval samples overlap with train, first {overlap[0].where}")
-    return TaskData(name, rubric, train, held_out, eval_source)
+    if settings.think_share is None:
+        return TaskData(name, rubric, train, held_out, eval_source)
+    other_style = Rubric(settings.model_copy(update={"style": "think" if settings.style == "direct" else "direct"}))
+    other_style.task = rubric.task  # one set of browsers
+    return TaskData(name, rubric, train, held_out, eval_source, other_style, settings.think_share)

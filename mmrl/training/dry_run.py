@@ -2,14 +2,17 @@
 
 import itertools
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from mmrl.config.plan import Plan
-from mmrl.models.family import Family
 from mmrl.models.loading import check_architecture, choose_device
-from mmrl.rollout.prompts import build_prompt
+from mmrl.rollout.environment import InteractiveTask
+from mmrl.rollout.harness import Harness
+from mmrl.scoring.transcript import Exchange, Transcript
 from mmrl.training.data import TaskData, fingerprints
-from mmrl.training.launch import check_trackers, prepare
+from mmrl.training.launch import check_trackers
+from mmrl.training.preparation import prepare
 from mmrl.training.run_folder import RunFolder
 
 
@@ -20,41 +23,50 @@ def describe_plan(plan: Plan) -> str:
     run = RunFolder(plan.output)
     run.check_config(plan)
     with tempfile.TemporaryDirectory() as generated:
-        data, family = prepare(plan, Path(generated))
-        run.check_data(fingerprints(data))
+        data, family = prepare(plan, Path(generated), Path(generated))
+        run.check_data(fingerprints(plan, data))
         check_architecture(plan.model, family)
         lines = [f"{first.model.name} on {device}, with coordinates in {family.dialect.coords}. Output: {plan.output}"]
         shown: list[TaskData] = []
         for index, (config, entries) in enumerate(zip(plan.stages, data, strict=True)):
-            family.limit_pixels(config.media.max_pixels)
+            family.limit_media(config.media)
+            harness = Harness(family, config.rollout, "imitate" if config.train.imitates else "train", Path(generated))
             lines.append(f"\nStage {index}: {config.train.steps} steps of {config.train.method}")
             for entry in entries:
                 held_out = len(entry.eval.samples) if entry.eval else 0
                 lines.append(f"Dataset {entry.name}: {len(entry.train.samples)} train, {held_out} eval")
                 if not any(entry is earlier for earlier in shown):
-                    lines += _example(family, entry)
+                    lines += _example(harness, entry)
                     shown.append(entry)
     return "\n".join([*lines, "\nThe config and its data are valid."])
 
 
-def _example(family: Family, entry: TaskData) -> list[str]:
-    sample = entry.train.samples[0]
-    ids, view = build_prompt(family, entry.rubric, sample).ids, family.view(sample.size)
+def _example(harness: Harness, entry: TaskData) -> list[str]:
+    family, sample = harness.family, entry.train.samples[0]
+    with closing(entry.rubric.task):
+        prompt = harness.prompt(entry.rubric, harness.opened(entry.rubric, sample))
+    ids = prompt.ids
     text = ""
     for is_media, run in itertools.groupby(ids, set(family.chat.media_ids).__contains__):
         tokens = list(run)
-        text += f"[image: {len(tokens)} tokens]" if is_media else family.chat.tokenizer.decode(tokens)
-    reference = entry.rubric.reference(sample, view)
-    grade = entry.rubric.grade(reference, sample, view)
+        text += (
+            f"[{'video' if sample.video else 'image'}: {len(tokens)} tokens]"
+            if is_media
+            else family.chat.tokenizer.decode(tokens)
+        )
+    lines = [f"Prompt of sample {sample.id} ({len(ids)} tokens):", *(f"    {line}" for line in text.splitlines())]
+    if isinstance(entry.rubric.task, InteractiveTask) and harness.purpose != "imitate":
+        return lines
+    if harness.purpose == "imitate":
+        transcript = harness.demonstration(entry.rubric, sample, prompt).transcript
+    else:
+        transcript = Transcript([Exchange(entry.rubric.reference(sample, family.view_of(sample)))])
+    lines += [f"Turn {number}: {exchange.response}" for number, exchange in enumerate(transcript.exchanges[:-1], 1)]
+    grade = harness.grade(entry.rubric, sample, transcript)
     terms = ", ".join(
         f"{name} {_number(value)} x {entry.rubric.weights[name]:g}" for name, value in grade.terms.items()
     )
-    return [
-        f"Prompt of sample {sample.id} ({len(ids)} tokens):",
-        *(f"    {line}" for line in text.splitlines()),
-        f"Reference answer: {reference}",
-        f"Its reward: {_number(grade.reward)} ({terms})",
-    ]
+    return [*lines, f"Reference answer: {transcript.response}", f"Its reward: {_number(grade.reward)} ({terms})"]
 
 
 def _number(value: float | None) -> str:

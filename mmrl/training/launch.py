@@ -13,11 +13,10 @@ from accelerate.utils import InitProcessGroupKwargs, gather_object
 
 from mmrl.config.plan import Plan
 from mmrl.console import say
-from mmrl.errors import UserError, raise_problems, suggestion
-from mmrl.models.family import Family
-from mmrl.models.loading import choose_device, load_family, load_policy
-from mmrl.rollout.prompts import check_prompt_lengths, reference_ids
-from mmrl.training.data import TaskData, fingerprints, load_plan_data
+from mmrl.errors import UserError, suggestion
+from mmrl.models.loading import choose_device, load_policy
+from mmrl.training.data import close_tasks, fingerprints
+from mmrl.training.preparation import prepare
 from mmrl.training.result import TrainingResult
 from mmrl.training.run_folder import RunFolder
 from mmrl.training.signals import stop_on_signal
@@ -38,9 +37,10 @@ def run_training(plan: Plan) -> TrainingResult:
     with ExitStack() as held:
         _on_main(accelerator, lambda: held.enter_context(run.locked()))
         _on_main(accelerator, lambda: run.check_config(plan))
-        prepared = _on_main(accelerator, lambda: prepare(plan, run.generated))
-        data, family = prepared or prepare(plan, run.generated)
-        _on_main(accelerator, lambda: run.begin(plan, fingerprints(data)))
+        prepared = _on_main(accelerator, lambda: prepare(plan, run.generated, run.views))
+        data, family = prepared or prepare(plan, run.generated, run.views)
+        held.callback(close_tasks, [entry for entries in data for entry in entries])
+        _on_main(accelerator, lambda: run.begin(plan, fingerprints(plan, data)))
 
         resumed = run.checkpoints.latest()
         if resumed:
@@ -71,30 +71,6 @@ def check_trackers(names: list[str]) -> None:
             raise UserError(f"trackers: unknown tracker '{name}'. {suggestion(name, LOGGER_TYPE_TO_CLASS)}")
         if name not in available:
             raise UserError(f"trackers: {name} is not installed. Install it with: pip install {name}")
-
-
-def prepare(plan: Plan, generated: Path) -> tuple[list[list[TaskData]], Family]:
-    """Each stage's data and the model's family, with every prompt checked."""
-    data, family = load_plan_data(plan, generated), load_family(plan.model, plan.stages[0].media)
-    for config, entries in zip(plan.stages, data, strict=True):
-        family.limit_pixels(config.media.max_pixels)
-        rollout = config.rollout
-        for entry in entries:
-            samples = entry.train.samples + (entry.eval.samples if entry.eval else [])
-            check_prompt_lengths(family, entry.rubric, samples, rollout.max_new_tokens, rollout.max_prompt_tokens)
-            if config.train.imitates:
-                _check_references(family, entry, rollout.max_new_tokens)
-    return data, family
-
-
-def _check_references(family: Family, entry: TaskData, limit: int) -> None:
-    """A model taught answers that it has no room to finish would be scored on their stumps."""
-    problems = []
-    for sample in entry.train.samples:
-        might_exceed = len(entry.rubric.reference(sample, family.view(sample.size)).encode()) + 2 > limit
-        if might_exceed and (length := len(reference_ids(family, entry.rubric, sample))) > limit:
-            problems.append(f"{sample.where}: the answer has {length} tokens, over rollout.max_new_tokens ({limit})")
-    raise_problems(problems)
 
 
 def _on_main(accelerator: Accelerator, action: Callable[[], Result]) -> Result | None:

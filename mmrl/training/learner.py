@@ -64,16 +64,17 @@ class Learner:
 
     def prepare(self, groups: Sequence[Group]) -> tuple[list[MicroBatch], Totals, bool]:
         """The passes to run here, the whole batch's counts, and whether any rank has a gradient to give."""
-        episodes = [episode for group in groups for episode in group.episodes]
+        episodes, kl = [episode for group in groups for episode in group.episodes], self.objective.kl
         useful = [
-            Group(group.prompt, [e for e in group.episodes if e.trained_tokens and (e.advantage or self.objective.kl)])
+            Group(group.prompt, [e for e in group.episodes if any(e.token_advantages) or (e.trained_tokens and kl)])
             for group in groups
         ]
         batches = shared_micro_batches(useful, self._budget) if self._policy.backbone else plain_micro_batches(useful)
         if self._policy.backbone and sum(map(len, batches)) > sum(bool(group.episodes) for group in useful):
             say_once(f"A group is over train.micro_batch_tokens ({self._budget}), so its prompt is read again.")
+        rollout = self._config.rollout
         count, tokens, passes = self._sum([len(episodes), sum(e.trained_tokens for e in episodes), len(batches)])
-        return batches, Totals(int(count), int(tokens), self._config.rollout.max_new_tokens), passes > 0
+        return batches, Totals(int(count), int(tokens), rollout.max_new_tokens * rollout.max_turns), passes > 0
 
     def backward(
         self, batches: Sequence[MicroBatch], totals: Totals, fixed: list[tuple[Tensor, Tensor | None]]
@@ -93,7 +94,7 @@ class Learner:
             episodes = [episode for group in batch for episode in group.episodes]
             lengths = torch.tensor([episode.trained_tokens for episode in episodes], device=logprobs.device)
             mask = torch.arange(logprobs.shape[1], device=logprobs.device) < lengths[:, None]
-            advantages = logprobs.new_tensor([[episode.advantage] for episode in episodes])
+            advantages = pad_sequence([logprobs.new_tensor(e.token_advantages) for e in episodes], batch_first=True)
             tokens = Tokens(logprobs, fixed[index][0], advantages, mask, fixed[index][1])
             loss = self.objective.loss(tokens, totals)
             loss.backward()

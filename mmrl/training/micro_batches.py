@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from mmrl.models.prompt import Picture
 from mmrl.rollout.episode import Episode, Group
 from mmrl.rollout.packing import pack
 
@@ -12,7 +13,7 @@ def distinct(episodes: Iterable[Episode]) -> list[list[Episode]]:
     """Episodes grouped by content. Equal ones are run through the model once."""
     alike: dict[object, list[Episode]] = {}
     for episode in episodes:
-        content = tuple((tuple(turn.ids), turn.trained, turn.pictures) for turn in episode.turns)
+        content = tuple((tuple(turn.ids), turn.trained, *map(_shown, turn.pictures)) for turn in episode.turns)
         alike.setdefault(content, []).append(episode)
     return list(alike.values())
 
@@ -24,6 +25,10 @@ def shared_micro_batches(groups: Iterable[Group], budget: int) -> list[MicroBatc
 
 def plain_micro_batches(groups: Iterable[Group]) -> list[MicroBatch]:
     return [[Group(group.prompt, alike)] for group in groups for alike in distinct(group.episodes)]
+
+
+def _shown(picture: Picture) -> object:
+    return picture.key, picture.frame_seconds
 
 
 def _pieces(group: Group, budget: int) -> Iterator[tuple[Group, int]]:

@@ -139,6 +139,6 @@ class PlainPass(nn.Module):
             tails["cross_attention_mask"] = inputs["cross_attention_mask"][:, -1:].repeat_interleave(read.shape[1], 1)
         inputs |= {name: torch.cat([inputs[name], tail.to(inputs[name].dtype)], 1) for name, tail in tails.items()}
         logits = self.model(**inputs, use_cache=False, logits_to_keep=len(episode.ids)).logits[0, -len(episode.ids) :]
-        self._policy.images_encoded += len(group.prompt.pictures)
+        self._policy.images_encoded += group.prompt.image_count
         row = _scores(logits[episode.loss_mask], _targets([episode], logits.device), distribution)
         return row.expand(len(group.episodes), -1)

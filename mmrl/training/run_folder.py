@@ -21,8 +21,9 @@ from mmrl.training.checkpoints import Checkpoints
 OWN_NAMES = ("config.yaml", "metrics.jsonl", "rollouts", "checkpoints", "final")
 # Settings that do not change what is learned. Data is compared by content, so it may move.
 MAY_CHANGE = re.compile(
-    r"output|trackers.*|media\.cache_mb|model\.(activation_checkpointing|device)|rollout\.batch_size"
-    r"|train\.(steps|save_every|eval_every|keep_checkpoints|micro_batch_tokens)|data\.\d+\.(train|eval)\.(path|images)"
+    r"output|trackers.*|media\.(cache_mb|decode_seconds)|model\.(activation_checkpointing|device)|rollout\.batch_size"
+    r"|train\.(steps|save_every|eval_every|keep_checkpoints|micro_batch_tokens)"
+    r"|data\.\d+\.((train|eval)\.(path|images)|task_options\.(browsers|deadline))"
 )
 
 
@@ -35,6 +36,7 @@ class RunFolder:
         self._record = path / "run.json"
         self._metrics = path / "metrics.jsonl"
         self._rollouts = path / "rollouts"
+        self.views = path / "views"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -72,7 +74,8 @@ class RunFolder:
 
     def check_data(self, fingerprints: list[dict[str, str]]) -> None:
         if self._record.exists() and self._has_trained():
-            for before, now in zip(files.read_versioned(self._record)["data"], fingerprints, strict=True):
+            begun = self._last_stage_begun() + 1
+            for before, now in zip(files.read_versioned(self._record)["data"][:begun], fingerprints, strict=False):
                 for name in (name for name in now if before.get(name) != now[name]):
                     raise UserError(
                         f"{self.path}: dataset {name} has changed since this run began. Set another output."
@@ -127,12 +130,16 @@ class RunFolder:
     def _has_trained(self) -> bool:
         return self.checkpoints.latest() is not None or any(row["step"] for row in self.metrics())
 
+    def _last_stage_begun(self) -> int:
+        """Later stages have left nothing, so they may still change."""
+        return max([0, *(saved.stage for saved in self.checkpoints.all()), *(row["stage"] for row in self.metrics())])
+
     def _differences(self, stored: list[dict[str, Any]], plan: Plan) -> Iterator[str]:
         if len(stored) != len(plan.stages):
             yield f"stages: {len(stored)} there, {len(plan.stages)} here"
             return
         latest = self.checkpoints.latest()
-        for index, (before, stage) in enumerate(zip(stored, plan.stages, strict=True)):
+        for index, (before, stage) in enumerate(zip(stored[: self._last_stage_begun() + 1], plan.stages, strict=False)):
             now, prefix = flatten(stage.model_dump(mode="json")), f"stages.{index}." if len(stored) > 1 else ""
             # A stage's length is settled once the next has begun, and it cannot end before the last checkpoint.
             settled = latest is not None and (

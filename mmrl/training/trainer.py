@@ -10,10 +10,11 @@ from mmrl.config.plan import Plan
 from mmrl.console import progress_bar, say
 from mmrl.models.policy import Policy
 from mmrl.training.checkpoints import Checkpoint
-from mmrl.training.data import TaskData, manifest_for
+from mmrl.training.data import TaskData, close_tasks, manifest_for
+from mmrl.training.rows import Row
 from mmrl.training.run_folder import RunFolder
 from mmrl.training.signals import Interrupted, StopRequest
-from mmrl.training.stage import Row, Stage
+from mmrl.training.stage import Stage
 
 TIED_STEPS_BEFORE_WARNING = 5
 
@@ -31,11 +32,11 @@ class Trainer:
 
     def train(self, data: list[list[TaskData]], resumed: Checkpoint | None) -> None:
         for index in range(resumed.stage if resumed else 0, len(self._plan.stages)):
-            stage = Stage(index, self._plan.stages[index], data[index], self._policy, self._accelerator)
+            stage = Stage(index, self._plan.stages[index], data[index], self._policy, self._accelerator, self._run)
             steps = self._plan.steps_of(index)
             done = steps.start - 1
             if resumed and resumed.stage == index:
-                stage.learner.load(resumed.path)
+                stage.load(resumed.path)
                 stage.mixture.drawn = list(resumed.drawn)
                 done = resumed.step
                 if resumed.score is None:
@@ -49,6 +50,7 @@ class Trainer:
                     metrics = self._step(stage, step, step - steps.start)
                     bar.advance(note=_note(metrics))
                     self._after_step(stage, step)
+            close_tasks(stage.data)
             del stage  # frees its optimiser before the next is built
 
     def _step(self, stage: Stage, step: int, steps_done: int) -> Row:
@@ -100,7 +102,7 @@ class Trainer:
     def _save(self, stage: Stage, step: int, score: float | None) -> None:
         def write(folder: Path) -> None:
             self._policy.save(folder, manifest_for(stage.config, stage.data, step))
-            stage.learner.save(folder)
+            stage.save(folder)
 
         self._run.checkpoints.save(step, stage.index, stage.mixture.drawn, score, write)
         self._run.checkpoints.prune(stage.config.train.keep_checkpoints)

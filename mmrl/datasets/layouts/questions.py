@@ -1,4 +1,4 @@
-"""Tables of questions about images."""
+"""Tables of questions about images, or about a video."""
 
 import base64
 import binascii
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrl.datasets.layouts.base import Fields, TableLayout, kept, table_layout
-from mmrl.datasets.records import image_paths
+from mmrl.datasets.records import CLIP_FIELDS, image_paths
 from mmrl.datasets.sample import IMAGE_MARK
 from mmrl.datasets.tables import structured
 from mmrl.media.geometry import Box
@@ -32,6 +32,20 @@ def _question(text: str, paths: list[str]) -> Fields:
     return {"question": text[leading.end() :] if leading else text.replace(MARKER, IMAGE_MARK), "image": paths}
 
 
+def _with_video(record: Fields, row: Fields) -> Fields:
+    """The video always comes first, so its marker is dropped."""
+    video = row.get("video") or row.get("videos") or (row["path"] if row.get("data_type") == "video" else None)
+    if not video:
+        return record
+    question = record["question"].replace("<video>", "", 1)
+    return record | {"question": question, "video": video} | kept(row, " ".join(CLIP_FIELDS))
+
+
+def lettered_options(options: Any) -> list[str]:
+    """Without the letters that the table puts before them."""
+    return [LETTERED.sub("", str(option)) for option in structured(options) or ()]
+
+
 def _solution(value: Any) -> Fields:
     """An answer, with its reasoning apart where it comes in think and answer tags."""
     if not isinstance(value, str):
@@ -48,7 +62,7 @@ def chat_turns(turns: Any, images: Any, folder: str) -> Fields:
         role, content = turn.get("from") or turn["role"], turn["value"] if "value" in turn else turn["content"]
         if isinstance(content, list) and content and isinstance(content[0], dict) and "type" in content[0]:
             paths += [path for part in content if images is None for path in image_paths(part.get("image"), folder)]
-            content = "".join(part["text"] if part["type"] == "text" else MARKER for part in content)
+            content = "".join(part["text"] if part["type"] == "text" else f"<{_marker(part)}>" for part in content)
         texts[ROLES.get(role, role)].append(content)
     if len(texts["user"]) != 1 or len(texts["assistant"]) > 1:
         raise ValueError(f"has {len(texts['user'])} questions; a record holds one question and its answer")
@@ -57,9 +71,15 @@ def chat_turns(turns: Any, images: Any, folder: str) -> Fields:
     return question | _solution(next(iter(texts["assistant"]), None))
 
 
+def _marker(part: Fields) -> str:
+    if part["type"] == "video" and part.get("video"):
+        raise ValueError("names its video inside a message; give the path in a field 'video' of the record")
+    return "video" if part["type"] == "video" else "image"
+
+
 def _chat(row: Fields, folder: str) -> Iterator[Fields]:
     turns = row.get("conversations") or row.get("messages") or row["message"]
-    record = chat_turns(turns, row.get("image", row.get("images")), folder)
+    record = _with_video(chat_turns(turns, row.get("image", row.get("images")), folder), row)
     stated = row.get("solution", row.get("answer"))
     yield record | ({} if stated is None else _solution(stated)) | kept(row, "id width height image_index split")
 
@@ -70,15 +90,14 @@ mm_eureka = table_layout("mm-eureka", "message answer")(_chat)
 
 
 def _problem(row: Fields, folder: str) -> Iterator[Fields]:
-    if row.get("data_type") == "video" or row.get("videos"):
-        raise ValueError("has a video, and this version reads images only")
-    image = next((row[name] for name in ("image", "images", "image_path", "path") if row.get(name)), None)
-    options = [LETTERED.sub("", str(option)) for option in structured(row.get("options")) or ()]
+    columns = ("image", "images", "image_path", *(() if row.get("data_type") == "video" else ("path",)))
+    image = next((row[name] for name in columns if row.get(name)), None)
     yield {
-        **_question(row["problem"], image_paths(image, folder)),
+        **_with_video(_question(row["problem"], image_paths(image, folder)), row),
         **_solution(row["solution"] if "solution" in row else row["answer"]),
-        "options": options,
-        **kept(row, "id width height image_index problem_type dataset key_steps split"),
+        **({"reasoning": re.sub("</?think>", "", row["process"]).strip()} if row.get("process") else {}),  # Video-R1's
+        "options": lettered_options(row.get("options")),
+        **kept(row, "id width height image_index problem_type dataset data_source key_steps split"),
     }
 
 

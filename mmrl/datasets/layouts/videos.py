@@ -1,0 +1,210 @@
+"""Published sets of questions and moments in videos."""
+
+import re
+import string
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mmrl.datasets.layouts.base import Fields, FolderLayout, Record, Request, attempt, kept, table_layout
+from mmrl.datasets.layouts.questions import lettered_options
+from mmrl.datasets.tables import read_rows, structured
+from mmrl.errors import UserError
+from mmrl.files import open_text, read_json
+from mmrl.media.video import SUFFIXES
+
+# Where sets keep their videos, seen from the annotations.
+USUAL_FOLDERS = (".", "videos", "data", "Charades_v1_480", "Charades_v1", "..", "../videos", "../data")
+CHARADES_LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+?)\s*##(.*)")
+ACTIVITYNET_OPENING = re.compile(r'\s*\{\s*"[^"]+"\s*:\s*\{[^{}]*"(?:timestamps|sentences)"')
+QVHIGHLIGHTS_CLIP_SECONDS = 2
+MVBENCH_FOLDERS = {
+    "star/Charades_v1_480": "action_sequence action_prediction object_interaction",
+    "ssv2_video": "action_antonym",
+    "Moments_in_Time_Raw/videos": "fine_grained_action",
+    "FunQA_test/test": "unexpected_action",
+    "clevrer/video_validation": "object_existence moving_direction moving_count moving_attribute "
+    "counterfactual_inference",
+    "perception/videos": "object_shuffle action_count state_change character_order",
+    "sta/sta_video": "action_localization",
+    "scene_qa/video": "scene_transition",
+    "nturgbd": "fine_grained_pose",
+    "vlnqa": "egocentric_navigation",
+    "tvqa/frames_fps3_hq": "episodic_reasoning",
+}
+MVBENCH_TASKS = {task: folder for folder, tasks in MVBENCH_FOLDERS.items() for task in tasks.split()}
+
+
+def _video(folder: str, name: Any) -> str:
+    """The file of a video that is named without its folder or its suffix."""
+    names = [str(name), *(f"{name}{suffix}" for suffix in (*SUFFIXES, ".MP4"))]
+    paths = (Path(folder, usual, candidate) for usual in USUAL_FOLDERS for candidate in names)
+    expected = names[0] if Path(names[0]).suffix in SUFFIXES else names[1]
+    return str(next((path for path in paths if path.is_file()), Path(folder, expected)))
+
+
+@table_layout("qvhighlights", "qid query vid")
+def qvhighlights(row: Fields, folder: str) -> Iterator[Fields]:
+    clips = zip(
+        structured(row.get("relevant_clip_ids")) or (), structured(row.get("saliency_scores")) or (), strict=True
+    )
+    yield {
+        "id": row["qid"],
+        "question": row["query"],
+        "answer": row.get("relevant_windows"),
+        "video": _video(folder, row["vid"]),
+        "duration": row.get("duration"),
+        "highlights": [[clip * QVHIGHLIGHTS_CLIP_SECONDS, *ratings] for clip, ratings in clips] or None,
+    }
+
+
+@table_layout("charades-sta-table", "video caption timestamp")
+def charades_table(row: Fields, folder: str) -> Iterator[Fields]:
+    """lmms-eval's copy."""
+    record = {"question": row["caption"], "answer": row["timestamp"], "video": _video(folder, row["video"])}
+    yield record | kept(row, "id duration")
+
+
+@table_layout("vsi-bench", "dataset scene_name question_type question ground_truth")
+def vsi_bench(row: Fields, folder: str) -> Iterator[Fields]:
+    options = lettered_options(row.get("options"))
+    yield {
+        "question": row["question"],
+        "answer": row["ground_truth"],
+        "options": options,
+        "problem_type": "choice" if options else "estimate",
+        "video": _video(folder, f"{row['dataset']}/{row['scene_name']}"),
+        **kept(row, "id dataset question_type"),
+    }
+
+
+@table_layout("video-mme", "videoid question options answer")
+def video_mme(row: Fields, folder: str) -> Iterator[Fields]:
+    yield {
+        "id": row.get("question_id"),
+        "options": lettered_options(row["options"]),
+        "video": _video(folder, row["videoid"]),
+        "length": row.get("duration"),  # short, medium or long
+        **kept(row, "question answer domain sub_category task_type"),
+    }
+
+
+@table_layout("tempcompass", "video_id question answer dim")
+def tempcompass(row: Fields, folder: str) -> Iterator[Fields]:
+    """Options are lines of the question, such as "A. slowly" or "Caption 2: a ball falls". The answer is one."""
+    if "mc_question" in row:
+        raise ValueError("is from the captioning subset, which only a judge model can score")
+    question, *lines = (line.strip() for line in row["question"].strip().splitlines())
+    answer = row["answer"].strip()
+    if lines and answer not in lines:
+        raise ValueError(f"answer '{answer}' is not one of the lines after the question")
+    yield {
+        "question": question,
+        "options": [re.sub(r"^(?:[A-Z]\.|\w+ \w:)\s*", "", line) for line in lines],
+        "answer": string.ascii_uppercase[lines.index(answer)] if lines else answer,
+        "video": _video(folder, row["video_id"]),
+        "dim": row["dim"],
+    }
+
+
+def _charades_files(path: Path) -> dict[str, Path]:
+    files = sorted(path.glob("charades_sta_*.txt")) if path.is_dir() else [path]
+    return {file.stem.removeprefix("charades_sta_"): file for file in files}
+
+
+def _is_charades(path: Path) -> bool:
+    if path.is_dir() or path.suffix.lower() != ".txt":
+        return path.is_dir() and bool(_charades_files(path))
+    with open_text(path) as file:
+        return "##" in file.read(1000)
+
+
+def _read_charades(request: Request) -> Iterator[Record]:
+    """Lines of "VIDEO start end##sentence". A charades.json beside them gives the durations."""
+    files = _charades_files(request.path)
+    for split in request.splits(files):
+        path, durations = files[split], files[split].with_name("charades.json")
+        videos, folder = read_json(durations) if durations.exists() else {}, request.image_folder(path, [])
+        with open_text(path) as file:
+            for number, line in enumerate(file, 1):
+                if line.strip():
+                    yield Record(str(path), number, attempt(_charades_record, line, videos, folder), folder)
+
+
+def _charades_record(line: str, videos: Fields, folder: str) -> Fields:
+    if not (match := CHARADES_LINE.fullmatch(line.strip())):
+        raise ValueError("should read: VIDEO start end##sentence")
+    name, start, end, sentence = match.groups()
+    duration = videos.get(name, {}).get("duration")
+    return {"question": sentence, "answer": [start, end], "video": _video(folder, name), "duration": duration}
+
+
+def _activitynet_files(path: Path) -> dict[str, Path]:
+    def fits(file: Path) -> bool:
+        with open_text(file) as text:
+            return bool(ACTIVITYNET_OPENING.match(text.read(2000)))
+
+    files = sorted(path.glob("[!.]*.json")) if path.is_dir() else [path]
+    return {file.stem: file for file in files if file.suffix.lower() == ".json" and fits(file)}
+
+
+def _read_activitynet(request: Request) -> Iterator[Record]:
+    """An object of videos, each with its sentences and their timestamps."""
+    if not (files := _activitynet_files(request.path)):
+        raise UserError(f"{request.path}: is not an ActivityNet Captions file")
+    for split in request.splits(files):
+        path, folder = files[split], request.image_folder(files[split], [])
+        for name, entry in read_json(path).items():
+            records = attempt(_activitynet_records, name, entry, folder)
+            for fields in [records] if isinstance(records, str) else records:
+                tagged = fields if isinstance(fields, str) or len(files) == 1 else fields | {"split": split}
+                yield Record(str(path), f"video {name}", tagged, folder)
+
+
+def _activitynet_records(name: str, entry: Fields, folder: str) -> list[Fields]:
+    if len(entry["sentences"]) != len(entry["timestamps"]):
+        raise ValueError(f"has {len(entry['sentences'])} sentences for {len(entry['timestamps'])} timestamps")
+    common = {"video": _video(folder, name), "duration": entry.get("duration")}
+    return [
+        {"id": f"{name}-{number}", "question": sentence, "answer": span, **common}
+        for number, (sentence, span) in enumerate(zip(entry["sentences"], entry["timestamps"], strict=True))
+    ]
+
+
+def _mvbench_files(path: Path) -> list[Path]:
+    files = [*path.glob("json/*.json"), *path.glob("*.json")] if path.is_dir() else [path]
+    return sorted(file for file in files if file.stem in MVBENCH_TASKS and file.suffix == ".json")
+
+
+def _is_mvbench(path: Path) -> bool:
+    files = _mvbench_files(path)
+    return bool(files) and "candidates" in next(read_rows(files[0]), (0, {}))[1]
+
+
+def _read_mvbench(request: Request) -> Iterator[Record]:
+    """json/TASK.json, with the videos in each task's folder under video/."""
+    request.splits(())
+    for path in _mvbench_files(request.path):
+        folder = Path(request.source.images or path.absolute().parent.parent / "video").expanduser().absolute()
+        for number, row in read_rows(path):
+            fields = attempt(_mvbench_record, row, path.stem, number)
+            yield Record(str(path), number, fields, str(folder / MVBENCH_TASKS[path.stem]))
+
+
+def _mvbench_record(row: Fields, task: str, number: int) -> Fields:
+    return {
+        "id": f"{task}-{number - 1}",
+        "question": row["question"],
+        "options": row["candidates"],
+        "answer": string.ascii_uppercase[row["candidates"].index(row["answer"])],
+        "video": row["video"],
+        "video_start": row.get("start"),
+        "video_end": row.get("end"),
+        "fps": 3 if task == "episodic_reasoning" else None,
+        "task": task,
+    }
+
+
+CHARADES = FolderLayout("charades-sta", _is_charades, _read_charades)
+ACTIVITYNET = FolderLayout("activitynet", lambda path: bool(_activitynet_files(path)), _read_activitynet)
+MVBENCH = FolderLayout("mvbench", _is_mvbench, _read_mvbench)

@@ -1,0 +1,76 @@
+"""A user's own task or tool, named as file.py:Class, and the options of any."""
+
+import dataclasses
+import hashlib
+import importlib.util
+import inspect
+import sys
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import create_model
+
+from mmrl.config.schema import Section
+from mmrl.config.validation import validate
+from mmrl.errors import UserError, suggestion
+from mmrl.files import cache_folder
+
+
+def users_class(name: str, base: type, built_in: Iterable[str]) -> type:
+    file, _, class_name = name.rpartition(":")
+    kind = base.__name__.lower()
+    if not file:
+        raise UserError(f"unknown {kind} '{name}'. {suggestion(name, built_in)} Your own is given as file.py:Class.")
+    found = subclasses_in(_import_file(Path(file), kind), base)
+    if class_name not in found:
+        raise UserError(
+            f"{file}: has no subclass of mmrl.{base.__name__} named '{class_name}'. {suggestion(class_name, found)}"
+        )
+    return found[class_name]
+
+
+def subclasses_in(module: ModuleType, base: type) -> dict[str, type]:
+    classes = inspect.getmembers(module, inspect.isclass)
+    return {name: cls for name, cls in classes if issubclass(cls, base) and cls.__module__ == module.__name__}
+
+
+def with_options(cls: Any, options: Mapping[str, Any], title: str) -> Any:
+    """An instance of a dataclass, with the options checked against its fields."""
+    if inspect.isabstract(cls):
+        raise UserError(f"{title} must define {' and '.join(sorted(cls.__abstractmethods__))}")
+    types = typing.get_type_hints(cls, include_extras=True)
+    fields: dict[str, Any] = {field.name: (types[field.name], field) for field in dataclasses.fields(cls)}
+    return cls(**dict(validate(create_model("Options", __base__=Section, **fields), options, f"options of {title}")))
+
+
+def absolute_name(name: str) -> str:
+    file, _, class_name = name.rpartition(":")
+    return f"{Path(file).resolve()}:{class_name}" if file else name
+
+
+def is_trusted(name: str) -> bool:
+    """Whether a saved model may ask for this class: a built-in one, or one in a file that the user has named before."""
+    file = name.rpartition(":")[0]
+    return not file or (Path(file).is_absolute() and _trust_mark(Path(file)).exists())
+
+
+def _trust_mark(path: Path) -> Path:
+    return cache_folder() / "named-tasks" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
+
+
+def _import_file(path: Path, kind: str) -> ModuleType:
+    mark = _trust_mark(path)
+    spec = importlib.util.spec_from_file_location(f"mmrl_{kind}_{mark.name}", path) if path.is_file() else None
+    if spec is None or spec.loader is None:
+        raise UserError(f"{path}: the {kind}'s Python file does not exist")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except (SyntaxError, ImportError) as error:
+        raise UserError(f"{path}: cannot be imported ({error})") from None
+    mark.parent.mkdir(exist_ok=True)
+    mark.touch()
+    return module

@@ -1,0 +1,89 @@
+"""What is settled before a model is asked anything: clips are decoded, and every prompt fits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mmrl.datasets.sample import Sample
+from mmrl.errors import UserError, raise_problems
+from mmrl.media.frame_store import for_each_clip
+from mmrl.media.video import Frames
+from mmrl.models.chat import conversation
+from mmrl.models.family import Family, SharedFamily
+from mmrl.models.prompt import Picture
+from mmrl.rollout.environment import InteractiveTask
+from mmrl.rollout.harness import Harness
+from mmrl.scoring.rubric import Rubric
+
+TOKENS_AROUND_IMAGE = 16  # more than any template adds to a placeholder
+
+
+def check_samples(harness: Harness, rubric: Rubric, samples: Sequence[Sample]) -> None:
+    if isinstance(task := rubric.task, InteractiveTask):
+        _check_turns(harness, task, samples)
+        samples = [replace(sample, images=sample.images[:1], image_index=None) for sample in samples]
+    several_turns = harness.loop.max_turns > 1 and (harness.tools or isinstance(task, InteractiveTask))
+    if several_turns and not harness.family.shared:
+        raise UserError("a model on the plain path answers in one turn, so it takes no tools and max_turns must be 1")
+    decoded = for_each_clip(harness.family.frames, (s.video for s in samples if s.video), "Decoding videos")
+    raise_problems([f"{s.where}: {decoded[s.video]}" for s in samples if s.video and isinstance(decoded[s.video], str)])
+    frames = {clip: found for clip, found in decoded.items() if isinstance(found, Frames)}
+    measure = _PromptMeasure(harness, rubric)
+    problems = (measure.problem(sample, frames[sample.video] if sample.video else None) for sample in samples)
+    raise_problems([problem for problem in problems if problem])
+
+
+def _check_turns(harness: Harness, task: InteractiveTask, samples: Sequence[Sample]) -> None:
+    limit = harness.loop.max_turns
+    raise_problems(
+        [
+            f"{sample.where}: takes {task.least_turns(sample)} turns, over max_turns ({limit})"
+            for sample in samples
+            if task.least_turns(sample) > limit
+        ]
+    )
+
+
+class _PromptMeasure:
+    """Finds prompts that are too long once their media are expanded. None is ever cut."""
+
+    def __init__(self, harness: Harness, rubric: Rubric) -> None:
+        self._harness, self._rubric = harness, rubric
+        family, settings = harness.family, harness.settings
+        self._limit = family.context_length - settings.max_new_tokens
+        self._reason = f"the model's context of {family.context_length} less {settings.max_new_tokens} new tokens"
+        if settings.max_episode_tokens and settings.max_episode_tokens < family.context_length:
+            self._limit = settings.max_episode_tokens - settings.max_new_tokens
+            self._reason = "rollout.max_episode_tokens less max_new_tokens"
+        if settings.max_prompt_tokens and settings.max_prompt_tokens < self._limit:
+            self._limit, self._reason = settings.max_prompt_tokens, "rollout.max_prompt_tokens"
+        self._template_tokens = len(family.chat.prompt_ids(conversation(rubric.settings.system, "?", 0)))
+
+    def problem(self, sample: Sample, frames: Frames | None) -> str | None:
+        family, limit = self._harness.family, self._limit
+        system, text, offer = self._harness.wording(self._rubric, sample)
+        expansion = sum(family.image_token_count(image.size) - 1 for image in sample.images if image.size)
+        # A token is at least one byte, so most prompts pass without being tokenised.
+        bound = self._template_tokens + len(text.encode()) + TOKENS_AROUND_IMAGE * len(sample.images) + expansion
+        if bound + (_video_bound(family, frames) if frames else 0) <= limit and not (offer.system or offer.schemas):
+            return None
+        if len(text) > 100 * max(limit, 1):
+            return (
+                f"{sample.where}: the prompt has {len(text)} characters, too long for {limit} tokens ({self._reason})"
+            )
+        if frames:
+            length, advice = len(self._harness.prompt(self._rubric, sample).ids), " or lower media.max_frames"
+        else:
+            ids = family.chat.prompt_ids(conversation(system, text, len(sample.images)), offer.schemas)
+            length, advice = len(ids) + expansion, " or lower media.max_pixels" if expansion else ""
+        excess = f"{length} tokens, over {limit} ({self._reason})"
+        return f"{sample.where}: the prompt is too long: {excess}. Shorten it{advice}." if length > limit else None
+
+
+def _video_bound(family: Family, frames: Frames) -> int:
+    def tokens(picture: Picture) -> int:
+        if isinstance(family, SharedFamily):
+            return len(family.picture_ids(picture))
+        return family.image_token_count(picture.size)
+
+    parts = family.video_parts(frames)
+    return sum(tokens(p) + TOKENS_AROUND_IMAGE if isinstance(p, Picture) else len(p["text"]) for p in parts)

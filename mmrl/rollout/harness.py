@@ -1,0 +1,118 @@
+"""From a sample to a group that is ready to roll out: its prompt, and each episode's environment."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from mmrl.config.schema import RolloutSettings
+from mmrl.datasets.sample import Sample
+from mmrl.errors import UserError
+from mmrl.media.probe import ImageFile, stored_image
+from mmrl.models.chat import conversation
+from mmrl.models.family import Family
+from mmrl.models.prompt import Media, Prompt
+from mmrl.rollout.environment import Context, Environment, InteractiveTask, Purpose
+from mmrl.rollout.episode import Episode, Group, Turn
+from mmrl.rollout.loop import TurnLoop, syntax_of
+from mmrl.rollout.tools import load_tools
+from mmrl.rollout.tools.base import Scene, Tool
+from mmrl.rollout.tools.syntax import Offer
+from mmrl.rollout.tools.toolbox import Toolbox, ZoomFirst
+from mmrl.scoring.rubric import Grade, Rubric
+from mmrl.scoring.transcript import Transcript
+
+ZOOM_FIRST_INSTRUCTION = "Do not answer yet. Give the box of the region to look at closely, as {}, {}."
+
+
+class Harness:
+    """One model's way of being asked, in training, in evaluation or for imitation."""
+
+    def __init__(self, family: Family, settings: RolloutSettings, purpose: Purpose, views: Path) -> None:
+        self.family = family
+        self.settings = settings
+        self.purpose = purpose
+        self.tools = load_tools(settings)
+        self.syntax = syntax_of(family)
+        max_turns = (settings.eval_max_turns if purpose == "eval" else None) or settings.max_turns
+        self.loop = TurnLoop(family, settings, max_turns, views)
+
+    def tools_for(self, rubric: Rubric, sample: Sample) -> dict[str, Tool]:
+        if isinstance(rubric.task, InteractiveTask):
+            return {}
+        return {name: tool for name, tool in self.tools.items() if tool.applies(sample)}
+
+    def opened(self, rubric: Rubric, sample: Sample) -> Sample:
+        """The sample as its prompt shows it. For a live task, this looks at the real screen."""
+        if not isinstance(rubric.task, InteractiveTask):
+            return sample
+        opening = rubric.task.opening(sample, self.purpose)
+        images = tuple(item for item in self.loop.stored(opening) if isinstance(item, ImageFile))
+        size = images[-1].size if images else None
+        return replace(sample, question=opening.text, images=images, size=size, image_index=None)
+
+    def wording(self, rubric: Rubric, sample: Sample) -> tuple[str | None, str, Offer]:
+        """The system prompt, the user's text, and the offer of tools within or beside them."""
+        view, tools, system = self.family.view_of(sample), self.tools_for(rubric, sample), rubric.settings.system
+        if tools and self.settings.zoom_first:
+            return system, rubric.asking(sample, ZOOM_FIRST_INSTRUCTION.format(view.box_format, view.units)), Offer()
+        offer = self.syntax.offer(list(tools.values()), sample, view) if tools else Offer()
+        system = "\n\n".join(filter(None, (system, offer.system))) or None
+        return system, rubric.prompt(sample, view, offer.instruction), offer
+
+    def prompt(self, rubric: Rubric, opened: Sample, shuffler: random.Random | None = None) -> Prompt:
+        """With a `shuffler`, a video's frames come in a random order."""
+        media: Sequence[Media] = opened.images
+        if opened.video:
+            frames = self.family.frames(opened.video)
+            media = [frames.shuffled(shuffler) if shuffler else frames]
+        system, text, offer = self.wording(rubric, opened)
+        return self.family.prompt(conversation(system, text, len(media)), media, offer.schemas)
+
+    def episode(self, rubric: Rubric, sample: Sample, seed: tuple[int, ...] = (0,)) -> Episode:
+        return Episode(seed, environment=self._environment(rubric, sample))
+
+    def demonstration(self, rubric: Rubric, sample: Sample, prompt: Prompt) -> Episode:
+        """An episode of the right responses: the record's tool calls or actions, and its answer."""
+        episode = self.episode(rubric, sample)
+        self.loop.run(_Script(self.family, rubric, sample), [Group(prompt, [episode])])
+        transcript = episode.transcript
+        for number, exchange in enumerate(transcript.exchanges, 1):
+            if exchange.error:
+                raise UserError(f"{sample.where}: turn {number} of its demonstration fails: {exchange.error}")
+        if transcript.ending != "done":
+            budgets = "rollout.max_turns, max_images or max_episode_tokens"
+            raise UserError(f"{sample.where}: its demonstration does not fit {budgets}")
+        return episode
+
+    def grade(self, rubric: Rubric, sample: Sample, transcript: Transcript) -> Grade:
+        return rubric.grade_episode(transcript, sample, self.family.view_of(sample))
+
+    def _environment(self, rubric: Rubric, sample: Sample) -> Environment | None:
+        family = self.family
+        if isinstance(rubric.task, InteractiveTask):
+            return rubric.task.environment(sample, Context(self.purpose, family.view, rubric.styled))
+        if not (tools := self.tools_for(rubric, sample)):
+            return None
+        scene = Scene(sample, family.view_of(sample), list(sample.images), family.view, family.frames)
+        box = ZoomFirst if self.settings.zoom_first else Toolbox
+        return box(
+            tools, scene, self.syntax, rubric, self.loop.max_turns, partial(stored_image, folder=self.loop.views)
+        )
+
+
+class _Script:
+    """A session that writes the right response instead of sampling one."""
+
+    def __init__(self, family: Family, rubric: Rubric, sample: Sample) -> None:
+        self._family, self._rubric, self._sample = family, rubric, sample
+
+    def sample_turn(self, episodes: Sequence[Episode]) -> None:
+        family = self._family
+        for episode in episodes:
+            if episode.environment:
+                text = episode.environment.expert()
+            else:
+                text = self._rubric.reference(self._sample, family.view_of(self._sample))
+            episode.turns.append(Turn(family.chat.reply_ids(text, family.dialect.tokens)))

@@ -1,0 +1,149 @@
+"""The turn loop, which training, evaluation and prediction share."""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from mmrl.config.schema import RolloutSettings
+from mmrl.errors import ScorerError, UserError, brief
+from mmrl.media.probe import stored_image
+from mmrl.media.video import Frames
+from mmrl.models.chat import conversation
+from mmrl.models.family import Family, SharedFamily
+from mmrl.models.prompt import Media, Prompt
+from mmrl.rollout.distribution import Sampling
+from mmrl.rollout.environment import EnvironmentFault, Observation, Step
+from mmrl.rollout.episode import Episode, Group, Turn
+from mmrl.rollout.packing import pack
+from mmrl.rollout.sampler import Sampler, Session
+from mmrl.rollout.tools.syntax import ToolSyntax
+from mmrl.rollout.tools.toolbox import Toolbox, ZoomFirst
+from mmrl.scoring.transcript import Ending, Exchange
+
+
+@dataclass(frozen=True)
+class TurnLoop:
+    family: Family
+    settings: RolloutSettings
+    max_turns: int
+    views: Path  # the folder for images that exist nowhere else, such as screenshots
+
+    def roll_out(self, sampler: Sampler, groups: Sequence[Group], sampling: Sampling) -> None:
+        """Fill the groups' episodes, at most `batch_size` of them at once, but never splitting a group."""
+        for run in pack((len(group.episodes) for group in groups), self.settings.batch_size):
+            batch = [groups[index] for index in run]
+            self.run(sampler.start(batch, sampling), batch)
+
+    def run(self, session: Session, groups: Sequence[Group]) -> None:
+        """Every round, each running episode takes a step and samples a turn. One that ends makes room for the next."""
+        prompts = {episode: group.prompt for group in groups for episode in group.episodes}
+        session.sample_turn(list(prompts))  # the first turn needs only the prompt
+        limits = {e: e.environment.concurrency for e in prompts if e.environment and e.environment.concurrency}
+        waiting, running = deque(limits), [episode for episode in prompts if episode not in limits]
+        room = min(limits.values(), default=1)
+        with ExitStack() as stack, ThreadPoolExecutor(room) as threads:
+            for environment in filter(None, (episode.environment for episode in prompts)):
+                stack.callback(environment.close)
+            while running or waiting:
+                while waiting and sum(episode in limits for episode in running) < room:
+                    running.append(waiting.popleft())
+                exchanges = {episode: self._hear(episode) for episode in running}
+                started = {e: threads.submit(_step, e, exchanges[e]) for e in running if e in limits}
+                steps = {e: started[e].result() if e in started else _step(e, exchanges[e]) for e in running}
+                running = [episode for episode in running if self._answer(prompts[episode], episode, steps[episode])]
+                if running:
+                    session.sample_turn(running)
+
+    def stored(self, observation: Observation) -> list[Media]:
+        return [stored_image(item, self.views) if isinstance(item, Image.Image) else item for item in observation.media]
+
+    def _hear(self, episode: Episode) -> Exchange:
+        turn = episode.turns[-1]
+        episode.own_turns.append(turn)
+        episode.transcript.exchanges.append(Exchange(self.family.chat.decode(turn.ids), truncated=turn.truncated))
+        return episode.transcript.exchanges[-1]
+
+    def _answer(self, prompt: Prompt, episode: Episode, step: Step | None) -> bool:
+        """Append what the step gave. False if the episode has ended."""
+        if step is None:
+            return _end(episode, "failed")
+        exchange = episode.transcript.exchanges[-1]
+        exchange.call, exchange.error, exchange.reward = step.call, step.error, step.reward
+        if step.observation is None:
+            return _end(episode, "done")
+        if len(episode.own_turns) >= self.max_turns:
+            return _end(episode, "over_turn")
+
+        chat, media = self.family.chat, self.stored(step.observation)
+        said = episode.turns[-1].ids if step.patch is None else chat.reply_ids(step.patch, self.family.dialect.tokens)
+        follow_up = self._follow_up(episode, step.observation.text, media)
+        if said[-1] != chat.stop_ids[0]:  # cut off, or ended by another stop token
+            follow_up.ids.insert(0, chat.stop_ids[0])
+        if not self._fits(prompt, [*episode.turns[:-1], Turn(said), follow_up]):
+            return _end(episode, "over_turn")
+        if step.patch is not None:
+            episode.patch(said)
+        episode.turns.append(follow_up)
+        exchange.observation, exchange.patch = step.observation.text, step.patch
+        exchange.views = [described(item) for item in media]
+        return True
+
+    def _follow_up(self, episode: Episode, text: str, media: Sequence[Media]) -> Turn:
+        assert isinstance(self.family, SharedFamily)
+        role, environment = "user", episode.environment
+        if isinstance(environment, Toolbox) and not isinstance(environment, ZoomFirst):
+            role, text = environment.syntax.result(text, len(media))
+        (message,) = conversation(None, text or ("" if media else "."), len(media))
+        segment = self.family.follow_up(message | {"role": role}, media)
+        return Turn(segment.ids, segment.pictures, trained=False)
+
+    def _fits(self, prompt: Prompt, turns: Sequence[Turn]) -> bool:
+        """Whether a further turn of full length stays within the budgets."""
+        settings = self.settings
+        tokens = len(prompt.ids) + sum(len(turn.ids) for turn in turns) + settings.max_new_tokens
+        images = sum(turn.image_count for turn in turns)
+        token_limit = min(settings.max_episode_tokens or tokens, self.family.context_length)
+        return tokens <= token_limit and images <= (settings.max_images or images)
+
+
+def syntax_of(family: Family) -> ToolSyntax:
+    return ToolSyntax(family.chat.knows_tool_calls, family.chat.lists_tools)
+
+
+def described(item: Media) -> dict[str, Any]:
+    """Enough to show a view again: its file and the pixels cut from it, or the times of its frames."""
+    if isinstance(item, Frames):
+        return {"span": list(item.span), "times": list(item.times)}
+    return {"image": item.path} | ({"region": list(item.region)} if item.region else {})
+
+
+def _step(episode: Episode, exchange: Exchange) -> Step | None:
+    """None if the environment broke."""
+    if (environment := episode.environment) is None:
+        return Step()
+    try:
+        if len(episode.own_turns) == 1:
+            environment.reset()
+        return environment.step(exchange.response)
+    except EnvironmentFault as fault:
+        exchange.error = str(fault)
+        return None
+    except (UserError, ScorerError):
+        raise
+    except Exception as error:
+        name = type(environment).__name__
+        raise ScorerError(f"environment {name} failed on response {brief(exchange.response)}: {error!r}") from error
+
+
+def _end(episode: Episode, ending: Ending) -> bool:
+    episode.transcript.ending = ending
+    if environment := episode.environment:
+        episode.transcript.outcome = None if ending == "failed" else environment.reward()
+        environment.close()
+    return False

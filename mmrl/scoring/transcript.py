@@ -1,0 +1,51 @@
+"""What happened in an episode, in text and in the original's coordinates. Grading and the logs read it."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# done: the model answered, or the environment ended. over_turn: a budget did. failed: the environment broke.
+Ending = Literal["done", "over_turn", "failed"]
+
+
+@dataclass
+class Exchange:
+    """One of the model's turns, and what came back."""
+
+    response: str
+    call: dict[str, Any] | None = None  # the tool call or action that was read from it
+    error: str | None = None
+    observation: str | None = None
+    views: list[dict[str, Any]] = field(default_factory=list)  # the images or frames in the observation
+    reward: float | None = None  # where the environment judges each step
+    patch: str | None = None  # what stood in the response's place afterwards
+    truncated: bool = False
+
+
+@dataclass
+class Transcript:
+    exchanges: list[Exchange] = field(default_factory=list)
+    ending: Ending = "done"
+    outcome: float | None = None  # the environment's reward for the whole task
+
+    @property
+    def response(self) -> str:
+        return self.exchanges[-1].response
+
+    @property
+    def is_plain_answer(self) -> bool:
+        """Whether its one response tells everything."""
+        return len(self.exchanges) == 1 and self.ending == "done" and self.outcome is None
+
+    def as_json(self) -> dict[str, Any]:
+        turns = [dataclasses.asdict(exchange) for exchange in self.exchanges]
+        return {"turns": turns, "ending": self.ending, "outcome": self.outcome}
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> "Transcript":
+        if (episode := row.get("episode")) is None:
+            return cls([Exchange(row["response"])])
+        return cls([Exchange(**turn) for turn in episode["turns"]], episode["ending"], episode["outcome"])
+
+    def as_row(self) -> dict[str, Any]:
+        return {"response": self.response} | ({} if self.is_plain_answer else {"episode": self.as_json()})

@@ -1,0 +1,68 @@
+"""Loading a plan's data and checking it against the model, before any weights are read."""
+
+from pathlib import Path
+
+from mmrl.config.plan import Plan
+from mmrl.config.schema import Config
+from mmrl.errors import UserError, raise_problems
+from mmrl.models.family import Family
+from mmrl.models.loading import load_family
+from mmrl.rollout.checks import check_samples
+from mmrl.rollout.environment import InteractiveTask
+from mmrl.rollout.harness import Harness
+from mmrl.scoring.rubric import Rubric
+from mmrl.training.data import TaskData, load_plan_data
+
+
+def prepare(plan: Plan, generated: Path, views: Path) -> tuple[list[list[TaskData]], Family]:
+    """Each stage's data and the model's family, with every clip decoded and every prompt checked."""
+    data, family = load_plan_data(plan, generated), load_family(plan.model, plan.stages[0].media)
+    for config, entries in zip(plan.stages, data, strict=True):
+        family.limit_media(config.media)
+        harness = Harness(family, config.rollout, "imitate" if config.train.imitates else "train", views)
+        _check_settings_apply(config, harness, entries)
+        for entry in entries:
+            if entry.eval:
+                check_samples(Harness(family, config.rollout, "eval", views), entry.rubric, entry.eval.samples)
+            for rubric in filter(None, (entry.rubric, entry.other_style)):
+                check_samples(harness, rubric, entry.train.samples)
+                if config.train.imitates or config.train.objective.reference_in_group:
+                    _check_demonstrations(harness, rubric, entry)
+    return data, family
+
+
+def _check_settings_apply(config: Config, harness: Harness, entries: list[TaskData]) -> None:
+    """A setting that no sample can use would be ignored in silence."""
+    objective = config.train.objective
+    interactive = [isinstance(entry.rubric.task, InteractiveTask) for entry in entries]
+    for name, tool in harness.tools.items():
+        asked = (entry for entry, acts in zip(entries, interactive, strict=True) if not acts)
+        if not any(tool.applies(sample) for entry in asked for sample in entry.train.samples):
+            raise UserError(f"rollout.tools: tool {name} applies to no training sample")
+    if objective.temporal_bonus and not any(sample.video for entry in entries for sample in entry.train.samples):
+        raise UserError(
+            f"train.temporal_bonus (method {config.train.method}) compares frames, but no sample has a video"
+        )
+    if objective.step_advantage and not any(interactive):
+        raise UserError("train.step_advantage needs a task that judges each step, such as navigation")
+    if objective.reference_in_group and any(interactive):
+        raise UserError("train.reference_in_group needs a reference answer, which an interactive task has not")
+    if objective.shaping == "exploration" and not any(entry.rubric.weights["format"] for entry in entries):
+        raise UserError("train.shaping exploration scales the format reward, so set rewards: {format: 0.4} under data")
+
+
+def _check_demonstrations(harness: Harness, rubric: Rubric, entry: TaskData) -> None:
+    """A model taught answers that it has no room to finish would be scored on their stumps."""
+    family, limit, problems = harness.family, harness.settings.max_new_tokens, []
+    for sample in entry.train.samples:
+        is_plain = not isinstance(rubric.task, InteractiveTask) and not harness.tools_for(rubric, sample)
+        if is_plain and len(rubric.reference(sample, family.view_of(sample)).encode()) + 2 <= limit:
+            continue  # a token is at least one byte
+        try:
+            episode = harness.demonstration(rubric, sample, harness.prompt(rubric, harness.opened(rubric, sample)))
+        except UserError as error:
+            problems.append(str(error))
+            continue
+        if (length := max(len(turn.ids) for turn in episode.own_turns)) > limit:
+            problems.append(f"{sample.where}: the answer has {length} tokens, over rollout.max_new_tokens ({limit})")
+    raise_problems(problems)

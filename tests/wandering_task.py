@@ -1,0 +1,44 @@
+"""An environment that goes on whatever a random model writes, so that untrained models give episodes of all kinds."""
+
+import random
+
+from PIL import Image
+
+from mmrl import Environment, EnvironmentFault, Example, InteractiveTask, Observation, Step
+
+
+class Walk(Environment):
+    def __init__(self, fails):
+        self.fails, self.rewards = fails, []
+
+    def step(self, response):
+        rng = random.Random(response)
+        if rng.random() < self.fails:
+            raise EnvironmentFault("it broke")
+        self.rewards.append(rng.choice([0.1, 1]))
+        size, colour = (rng.randint(40, 120), rng.randint(40, 120)), rng.choice(["red", "blue"])
+        seen = rng.choice([None, Observation("More."), *[Observation(media=[Image.new("RGB", size, colour)])] * 2])
+        return Step(
+            seen, {"action": "walk"}, reward=self.rewards[-1], patch="Instead." if self.rewards[-1] < 1 else None
+        )
+
+    def reward(self):
+        return sum(self.rewards) / 4
+
+
+class Wandering(InteractiveTask):
+    fails = 0
+
+    def environment(self, sample, context):
+        return Walk(self.fails)
+
+    def generate(self, rng):
+        return Example("Walk.", "far", [Image.new("RGB", (64, 64), (rng.randrange(256), 0, 0))])
+
+
+class Brittle(Wandering):
+    fails = 0.15
+
+
+class Broken(Wandering):
+    fails = 1
