@@ -14,7 +14,7 @@ rollout:
   max_new_tokens: 16
   max_turns: 2
   tools: [zoom]
-  tool_options: {zoom: {window: 16, enlarge_to: 64}}
+  tool_options: {zoom: {window: 64, enlarge_to: 0}}
 stages:
   - data: [{<<: *dots, train: {generate: 300}}]
     train: {method: sft, steps: 300, prompts_per_step: 16, lr: 1.0e-3, warmup_steps: 20, save_every: 150}

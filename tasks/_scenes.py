@@ -79,10 +79,10 @@ def hidden_detail(rng: random.Random) -> Example:
     square, *others = scatter(rng, rng.randint(1, 3), (150, 230), size)
     image = paint(rng, [Shape(rng.choice(KINDS), rng.choice(list(COLOURS)), box) for box in others], size)
     colour = rng.choice(list(COLOURS))
-    # A quarter is dots, and the rest is what brings the mean back to grey. The edges cut no dot's cell.
-    side = int(square.width) // period * period
+    # A quarter is dots, and the rest is what brings the mean back to grey. The square holds whole cells of one grid.
+    left, top, side = (int(length) // period * period for length in (square.x1, square.y1, square.width))
     in_dot = (np.indices((side, side)) + period - 2) % period < period // 2
     pixels = np.where(in_dot.all(0)[..., None], COLOURS[colour], np.rint((4 * 120 - np.array(COLOURS[colour])) / 3))
-    image.paste(Image.fromarray(pixels.astype(np.uint8)), (int(square.x1), int(square.y1)))
-    call = {"tool": "zoom", "point": square.centre}
+    image.paste(Image.fromarray(pixels.astype(np.uint8)), (left, top))
+    call = {"tool": "zoom", "point": [left + side / 2, top + side / 2]}
     return Example("What colour are the dots on the grey square?", colour, [image], {"tool_calls": [call]})

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from mmrl.errors import UserError
+from mmrl.rollout.browser import find_programs
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -32,3 +35,11 @@ def shared_data():
             f"no test data in {folder}; set MMRL_TEST_DATA"
         )
     return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    try:
+        find_programs()
+    except UserError as error:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))

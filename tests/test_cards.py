@@ -6,7 +6,7 @@ from pathlib import Path
 
 import datasets
 import pytest
-from helpers import cli_json, noise_image, run_cli, write_lines
+from helpers import cli_json, noise_image, numbered_clip, run_cli, write_lines
 from PIL import Image
 
 from mmrl.evaluation.benchmarks import card_files
@@ -134,9 +134,105 @@ def geometry3k():
     )
 
 
+def video(path, seconds=10):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    numbered_clip(path, range(seconds), rate=1)
+
+
+def table(path, rows):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    datasets.Dataset.from_list(rows).to_parquet(path)
+    return path
+
+
+def charades_sta():
+    video("copy/Charades_v1_480/AB1.mp4")
+    Path("copy/charades_sta_test.txt").write_text("AB1 2.0 8.0##a person sits.\nAB1 5 12.5##they stand up.\n")
+    return "copy/charades_sta_test.txt", {0: "4 to 10", 1: "5 to 10"}, 0.75
+
+
+def activitynet_captions():
+    video("copy/videos/v_a.mkv")
+    write_lines("copy/val_2.json", [{"v_a": {"duration": 10, "timestamps": [[0, 4]], "sentences": [" A man runs."]}}])
+    return "copy/val_2.json", {"v_a-0": "00:01 - 00:04"}, 0.75
+
+
+def qvhighlights():
+    video("copy/videos/x_60.0_70.0.mp4")
+    row = {"qid": 7, "query": "A cat.", "duration": 10, "vid": "x_60.0_70.0", "relevant_windows": [[0, 2], [4, 8]]}
+    ratings = {"relevant_clip_ids": [0, 2, 3], "saliency_scores": [[4, 3, 2]] * 3}
+    return write_lines("copy/highlight_val_release.jsonl", [row | ratings]), {7: "4 to 6"}, 0.5
+
+
+def vsi_bench():
+    """The three levels of direction weigh as one task: (0.8 + (1 + 0 + 1 / 2) / 3) / 2."""
+    video("copy/scannet/scene1.mp4")
+    common = {"dataset": "scannet", "scene_name": "scene1", "question": "?"}
+    rows = [common | {"id": 0, "question_type": "object_abs_distance", "ground_truth": "10", "options": None}]
+    for number, level in enumerate(("easy", "medium", "hard", "hard"), 1):
+        choice = {
+            "question_type": f"object_rel_direction_{level}",
+            "ground_truth": "B",
+            "options": ["A. left", "B. right"],
+        }
+        rows.append(common | choice | {"id": number})
+    return write_lines("copy/test.jsonl", rows), {0: "11.2", 1: "B", 2: "A", 3: "right", 4: "A"}, 0.65
+
+
+def mvbench():
+    video("copy/video/star/Charades_v1_480/A.mp4")
+    for number in range(1, 7):
+        noise_image(f"copy/video/tvqa/frames_fps3_hq/clip/{number:05d}.jpg", seed=number)
+    row = {"question": "What next?", "candidates": ["B", "Sat."], "answer": "B", "start": 0.5, "end": 1.5}
+    write_lines("copy/json/action_sequence.json", [[row | {"video": "A.mp4"}]])
+    write_lines("copy/json/episodic_reasoning.json", [[row | {"video": "clip", "fps": 3}]])
+    return "copy", {"action_sequence-0": "A", "episodic_reasoning-0": "Sat."}, 0.5
+
+
+def tempcompass():
+    video("copy/videos/12_reverse.mp4")
+    questions = {
+        "How?\nA. fast\nB. slowly": "B. slowly",
+        "Is it?": "no",
+        "Which?\nCaption A: up\nCaption B: down": "Caption A: up",
+    }
+    rows = [{"video_id": "12_reverse", "question": q, "answer": a, "dim": "speed"} for q, a in questions.items()]
+    return table("copy/multi-choice/test-00000-of-00001.parquet", rows), {0: "B", 1: "Yes.", 2: "up"}, 2 / 3
+
+
+def video_mme():
+    video("copy/data/fFjv93ACGo8.mp4")
+    row = {
+        "video_id": "001",
+        "duration": "short",
+        "domain": "Knowledge",
+        "videoID": "fFjv93ACGo8",
+        "question_id": "001-1",
+    }
+    question = {"task_type": "Counting", "question": "How many?", "options": ["A. One.", "B. Two."], "answer": "B"}
+    return table("copy/videomme/test-00000-of-00001.parquet", [row | question]), {"001-1": "B. Two."}, 1
+
+
 COPIES = {
     copy.__name__.replace("_", "-"): copy
-    for copy in (coco, refcoco, pixmo_count, screenspot, screenspot_pro, android_control, vstar, cv_bench, geometry3k)
+    for copy in (
+        coco,
+        refcoco,
+        pixmo_count,
+        screenspot,
+        screenspot_pro,
+        android_control,
+        vstar,
+        cv_bench,
+        geometry3k,
+        charades_sta,
+        activitynet_captions,
+        qvhighlights,
+        vsi_bench,
+        mvbench,
+        tempcompass,
+        video_mme,
+    )
 }
 COPIES |= {"refcoco+": refcoco, "refcocog": refcoco}
 

@@ -79,7 +79,7 @@ class Setup:
         log_probs = logits.index_fill(1, torch.tensor(self.policy.banned_ids), -torch.inf).log_softmax(-1)
         return log_probs[range(len(episode.ids)), episode.ids][episode.loss_mask]
 
-    def assert_equal(self, groups, expected):
+    def assert_equal(self, groups, expected, tolerance=1e-4):
         with torch.no_grad():
             for group, theirs in zip(groups, expected, strict=True):
                 ours = self.learner.forward([group], self.learner.distribution)[0]
@@ -87,7 +87,7 @@ class Setup:
         (-sum(theirs.mean() for theirs in expected) / len(expected)).backward()
         weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         gradients = {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in weights.items()}
-        assert_same_gradients(our_gradients(self.policy, self.learner, groups), gradients)
+        assert_same_gradients(our_gradients(self.policy, self.learner, groups), gradients, tolerance)
 
 
 def parts(*items):
@@ -196,4 +196,4 @@ def test_the_real_model_on_video():
     group = setup.group(video=path.name)
     assert "Frame from 00:52:" in setup.processor.tokenizer.decode(group.prompt.ids)
     expected = setup.plain_log_probs(group, [("video", "When?"), ("soon",)], videos=[decoded(path, [35, 105], 140)])
-    setup.assert_equal([group], [expected])
+    setup.assert_equal([group], [expected], 5e-4)  # thirty layers round to 1.5e-4 in the worst tensor

@@ -3,6 +3,7 @@ import pytest
 import mmrl
 from mmrl.config.plan import load_plan, recipe_files
 from mmrl.objectives.methods import build_objective
+from mmrl.rollout.tools import load_tools
 from mmrl.scoring.registry import task_names
 from mmrl.scoring.rubric import Rubric
 
@@ -13,6 +14,7 @@ CPU_RECIPES = [name for name in recipe_files() if name == "quickstart" or name.e
 def test_a_recipe_validates(name):
     for stage in load_plan(name).stages:
         assert build_objective(stage.train).kl >= 0
+        assert len(load_tools(stage.rollout)) == len(stage.rollout.tools)
         for dataset in stage.data:
             assert Rubric(dataset).weights["accuracy"] > 0
 
@@ -22,10 +24,16 @@ def test_every_task_has_a_cpu_recipe():
 
 
 @pytest.mark.parametrize("name", CPU_RECIPES)
-def test_a_cpu_recipe_runs_two_steps_of_each_stage(name):
+def test_a_cpu_recipe_runs_two_steps_of_each_stage(name, request):
+    if name == "web-cpu":
+        request.getfixturevalue("chromium")
     stages = load_plan(name).stages
     steps = [f"stages.{index}.train.steps=2" for index in range(len(stages))] if stages[1:] else ["train.steps=2"]
     model = [] if stages[0].model.name.startswith("tiny-") else ["model.name=tiny-smolvlm", "media.max_pixels=16384"]
-    result = mmrl.train(name, *steps, *model, "data.0.train.generate=16", "data.0.eval.generate=2")
+    with_own_data = [f"stages.{i}." for i, stage in enumerate(stages) if stage.data != stages[-1].data]
+    sizes = [
+        f"{stage}data.0.{size}" for stage in ("", *with_own_data) for size in ("train.generate=16", "eval.generate=2")
+    ]
+    result = mmrl.train(name, *steps, *model, *sizes)
     assert [row["step"] for row in result.metrics] == list(range(2 * len(stages) + 1))
     assert result.before.keys() == result.after.keys() != set()

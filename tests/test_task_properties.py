@@ -27,13 +27,18 @@ OPTIONS = {
     "grounding": [{"squared": True, "two_images": True}],
     "detection": [{"scoring": "hungarian"}],
     "gui": [{"scoring": "staged"}, {"scoring": "dense", "clicks_only": True}],
-    "qa": [{"kind": kind} for kind in ("number", "regression", "short", "free", "ocr")],
+    "qa": [
+        *({"kind": kind} for kind in ("number", "regression", "estimate", "short", "free", "ocr")),
+        *({"scene": scene} for scene in ("detail", "order", "glimpse")),
+    ],
+    "temporal": [{"clock": True}, {"highlights": True}],
     "ocr": [{"unit": "word"}],
     "classification": [{"verbatim": True}],
     "jigsaw": [{"rows": 1, "columns": 3, "puzzle": "pair"}, {"rows": 3, "columns": 3}],
     "scene_graph": [{"scoring": "triplets"}],
 }
-VARIANTS = [(name, json.dumps(options)) for name in task_names() for options in [{}, *OPTIONS.get(name, [])]]
+ANSWERED_TASKS = [name for name in task_names() if name not in ("navigation", "web")]
+VARIANTS = [(name, json.dumps(options)) for name in ANSWERED_TASKS for options in [{}, *OPTIONS.get(name, [])]]
 DIALECTS = [Dialect("unit"), *dict.fromkeys(family.native_dialect for family in FAMILIES.values())]
 FRAGMENTS = [
     *"[]{}(),:\"'-.\n \\$",
@@ -152,7 +157,7 @@ def test_any_answer_in_a_record_is_read_or_refused(name, options, answer):
         assert isinstance(task.reference(sample, View(Dialect(), sample.size)), str)
 
 
-@pytest.mark.parametrize("name", task_names())
+@pytest.mark.parametrize("name", ANSWERED_TASKS)
 def test_repetition_up_to_the_length_limit_earns_little(name):
     """A pattern that backtracks would hang here."""
     sample = sample_of(name, "{}", 1)
@@ -173,12 +178,15 @@ def test_repetition_up_to_the_length_limit_earns_little(name):
         "\\(",
         "[]",
         "<ref>a</ref>",
+        "1 to ",
+        "1:",
+        "1 end",
     ):
         response = unit * (MAX_RESPONSE_CHARACTERS // len(unit))
         assert rubric_of(name, "{}").grade(response, sample, View(Dialect(), sample.size)).reward <= 1
 
 
-@pytest.mark.parametrize(("name", "options"), VARIANTS)
+@pytest.mark.parametrize(("name", "options"), [*VARIANTS, ("navigation", "{}")])
 def test_generated_data_is_seeded_valid_drawable_and_converts_to_itself(name, options):
     flags = [word for key, value in json.loads(options).items() for word in ("--task-option", f"{key}={value}")]
     for folder, seed in (("a", 1), ("b", 1), ("c", 2)):

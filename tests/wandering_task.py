@@ -1,5 +1,6 @@
 """An environment that goes on whatever a random model writes, so that untrained models give episodes of all kinds."""
 
+import dataclasses
 import random
 
 from PIL import Image
@@ -42,3 +43,18 @@ class Brittle(Wandering):
 
 class Broken(Wandering):
     fails = 1
+
+
+class Gamble(Walk):
+    def step(self, response):
+        return dataclasses.replace(super().step(response), patch=None)
+
+    def reward(self):
+        return float(self.rewards == [1, 1, 1] or self.rewards == [1, 1])
+
+
+class Lucky(Wandering):
+    """Success is rare, so that whole groups fail."""
+
+    def environment(self, sample, context):
+        return Gamble(0)
