@@ -1,6 +1,7 @@
 """What the presets do to a group: the papers' worked examples, on real episodes with given responses."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -305,3 +306,26 @@ def test_a_failed_episode_is_counted_and_left_out_of_the_baseline():
 def test_a_setting_that_cannot_apply_is_refused(overrides, message):
     with pytest.raises(UserError, match=message):
         mmrl.dry_run(tiny_config(), overrides)
+
+
+def test_the_documented_environment_is_imitated_and_solved():
+    code = re.search(r"```python\n(# counter\.py\n.*?)```", (ROOT / "docs" / "environments.md").read_text(), re.DOTALL)
+    Path("counter.py").write_text(code[1])
+    write_lines("d.jsonl", [{"question": f"Turn it to {goal}.", "answer": goal} for goal in (1, 2)])
+    data = [{"task": "counter.py:Counter", "train": "d.jsonl", "eval": "d.jsonl"}]
+    config = tiny_config(data=data, rollout={"max_turns": 3}, train={"method": "sft", "steps": 120})
+    result = mmrl.train(config)
+    assert (result.before["Counter/accuracy"], result.after["Counter/accuracy"], result.after["Counter/turns"]) == (
+        0,
+        1,
+        2.5,
+    )
+
+
+def test_under_standardised_advantages_the_temporal_bonus_cancels_for_binary_rewards():
+    def advantages(**train):
+        rows = Bench("qa", about_a_clip(), {"method": "t-grpo", **train}).score(["yes", *["no"] * 5])
+        return [row["advantage"] for row in rows[:4]]
+
+    assert advantages() == pytest.approx(advantages(temporal_bonus=1e-12), abs=1e-3)
+    assert advantages(advantage="centred") == pytest.approx([0.975, -0.325, -0.325, -0.325])

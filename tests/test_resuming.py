@@ -11,11 +11,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import read_lines, run_cli, tiny_config, write_lines
+from helpers import ROOT, read_lines, run_cli, tiny_config, write_lines
 from safetensors.numpy import load_file
 
 import mmrl
 import mmrl.cli
+from mmrl.errors import UserError
 from mmrl.training.checkpoints import Checkpoints
 from mmrl.training.run_folder import RunFolder
 
@@ -177,3 +178,25 @@ def test_a_finished_run_is_left_as_it_is():
     with pytest.raises(mmrl.UserError, match="finished run without checkpoints"):
         mmrl.train(tiny_config(train={"steps": 9}))
     assert read_lines("run/metrics.jsonl") == metrics and Path("run/final/README.md").exists()
+
+
+def test_a_run_of_the_first_release_resumes_to_the_figures_that_it_gave():
+    shutil.copytree(ROOT / "tests" / "stored" / "run-0.1.0", "run")
+    assert (
+        mmrl.evaluate(
+            "run/checkpoints/step-000002", task="counting", data=next(Path("run/data").glob("*-eval-*"))
+        ).count
+        == 2
+    )
+    last = mmrl.train("run/config.yaml", "train.steps=4").metrics[-1]
+    assert (last["loss"], last["grad_norm"], last["kl"]) == pytest.approx((6.670135, 0.240772, 0.000648), rel=1e-3)
+
+
+def test_only_a_stage_that_has_not_begun_may_change():
+    config = tiny_config(stages=[{"train": {"steps": 1}}, {"train": {"steps": 1}}])
+    mmrl.train(config)
+    with pytest.raises(UserError, match=r"stages\.1\.train\.lr"):
+        mmrl.train(config, "stages.1.train.lr=0.5")
+    shutil.rmtree("run/final"), shutil.rmtree("run/checkpoints/step-000002")
+    write_lines("run/metrics.jsonl", read_lines("run/metrics.jsonl")[:2])
+    assert [row.get("lr") for row in mmrl.train(config, "stages.1.train.lr=0.5").metrics] == [None, 1e-3, 0.5]

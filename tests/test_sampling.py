@@ -6,6 +6,7 @@ import torch
 from accelerate import Accelerator
 from reference import make_groups, make_policy, make_prompt, plain_log_probs, plain_model
 
+from mmrl.config.schema import RolloutSettings
 from mmrl.errors import RunError
 from mmrl.models import fast_linear
 from mmrl.models.tiny import tiny_folder
@@ -13,7 +14,6 @@ from mmrl.rollout.distribution import Distribution, Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.local import local_sampler
 from mmrl.rollout.loop import TurnLoop
-from mmrl.config.schema import RolloutSettings
 from mmrl.training import passes
 from mmrl.training.learner import Learner
 
