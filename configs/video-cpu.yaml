@@ -7,4 +7,5 @@ data:
     train: {generate: 80}
     eval: {generate: 100}
 rollout: {group_size: 8, max_new_tokens: 6}
-train: {method: t-grpo, steps: 40, prompts_per_step: 4, lr: 2.0e-4, schedule: linear, save_every: 20}
+# Answers here are only right or wrong, so dividing by the group's deviation would cancel the temporal bonus.
+train: {method: t-grpo, advantage: centred, steps: 40, prompts_per_step: 4, lr: 2.0e-4, schedule: linear, save_every: 20}

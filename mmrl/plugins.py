@@ -17,6 +17,7 @@ from mmrl.config.schema import Section
 from mmrl.config.validation import validate
 from mmrl.errors import UserError, suggestion
 from mmrl.files import cache_folder
+from mmrl.media.probe import file_stamp
 
 
 def users_class(name: str, base: type, built_in: Iterable[str]) -> type:
@@ -49,6 +50,11 @@ def with_options(cls: Any, options: Mapping[str, Any], title: str) -> Any:
 def absolute_name(name: str) -> str:
     file, _, class_name = name.rpartition(":")
     return f"{Path(file).resolve()}:{class_name}" if file else name
+
+
+def source_stamp(name: str) -> str:
+    """Changes with the file of a user's class."""
+    return file_stamp(name.rpartition(":")[0])
 
 
 def is_trusted(name: str) -> bool:

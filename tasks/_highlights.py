@@ -27,15 +27,23 @@ def ratings(sample: Sample) -> dict[int, list[float]]:
         found = {clip_at(seconds(row[0], "a highlight's time")): row[1:] for row in rows}
         known = (isinstance(n, int | float) and 0 <= n <= TOP_RATING for row in found.values() for n in row)
         if all(known) and len(found) == len(rows) and 0 <= min(found) <= max(found) < MAX_CLIPS:
-            return found
+            return _shown(found, sample)
     raise ValueError(
         f"'highlights' should list [second, rating from 0 to {TOP_RATING}], once for each {CLIP_SECONDS}-second clip "
         f"among the first {MAX_CLIPS}, not {brief(rows)}"
     )
 
 
+def _shown(rated: dict[int, list[float]], sample: Sample) -> dict[int, list[float]]:
+    """Those that start within the range of the video that the sample shows."""
+    start, end = (sample.video.start, sample.video.end or np.inf) if sample.video else (0, np.inf)
+    if not (shown := {clip: row for clip, row in rated.items() if start <= clip * CLIP_SECONDS < end}):
+        raise ValueError("none of its 'highlights' lies between 'video_start' and 'video_end'")
+    return shown
+
+
 def clip_at(second: float) -> int:
-    return int(second // CLIP_SECONDS)
+    return int((second + 0.006) // CLIP_SECONDS)  # times are written to two decimals
 
 
 def highlight_reward(predicted: Saliency, sample: Sample) -> float:

@@ -69,7 +69,7 @@ class Replay(Environment):
             same_kind = action.kind == step.answer.kind
             credit = RIGHT if STEP.reward(action, step) else RIGHT_KIND if same_kind else READABLE
         self._credits.append(credit)
-        done = Step(call=action.as_json() if action else None, reward=credit)
+        done = Step(call=action.as_json(), reward=credit) if action else Step(error="no action", reward=credit)
         if len(self._credits) == len(self._steps) or (credit < RIGHT and not self._patches_left):
             return done
         self._patches_left -= credit < RIGHT

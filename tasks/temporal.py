@@ -1,6 +1,5 @@
 """Find when something happens in a video. The answer is a span of seconds, or several."""
 
-import json
 import math
 import random
 from collections import Counter
@@ -130,8 +129,9 @@ class Temporal(Task[Moments]):
     def reference(self, sample: Sample, view: View) -> str:
         if self.highlights:
             rated = sorted(highlights.ratings(sample).items())
-            starts = (max(clip * highlights.CLIP_SECONDS - view.start, 0) for clip, _ in rated)
-            return json.dumps([[round(s), round(fmean(row), 1)] for s, (_, row) in zip(starts, rated, strict=True)])
+            starts = (write_time(clip * highlights.CLIP_SECONDS - view.start) for clip, _ in rated)
+            pairs = (f"[{start}, {fmean(row):.1f}]" for start, (_, row) in zip(starts, rated, strict=True))
+            return f"[{', '.join(pairs)}]"
         spans = map(view.model_span, sample.answer.spans)
         return ", ".join(" to ".join(write_time(time, self.clock) for time in span) for span in spans)
 

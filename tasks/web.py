@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from PIL import Image
 from pydantic import Field
@@ -17,6 +18,7 @@ from mmrl.datasets.records import whole_number
 from mmrl.datasets.sample import Sample
 from mmrl.errors import RunError, UserError, brief, suggestion
 from mmrl.media.geometry import Box, Point, Size
+from mmrl.media.probe import file_stamp
 from mmrl.media.view import View
 from mmrl.rollout.browser import Browser, BrowserPool
 from mmrl.rollout.environment import Context, Environment, EnvironmentFault, InteractiveTask, Observation, Purpose, Step
@@ -32,6 +34,8 @@ MAX_TYPED_CHARACTERS = 1000
 SCROLLS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 # The page's own limit of ten seconds would judge the hardware, not the model.
 MINIWOB_START = """
+if (location.href !== arguments[1]) return null;
+for (const element of document.querySelectorAll("*")) element.scrollLeft = element.scrollTop = 0;
 core.endEpisode(0); document.activeElement.blur(); core.EPISODE_MAX_TIME = 1e9;
 Math.seedrandom(arguments[0]); core.setDataMode("train"); core.startEpisodeReal(); core.clearTimer();
 return WOB_TASK_READY;
@@ -65,6 +69,7 @@ class Web(InteractiveTask):
     clicks: list[str] = field(default_factory=list)  # CSS selectors, whose clicks the generator records
 
     default_question = "Do what the page asks."
+    judges_steps = False
 
     def __post_init__(self) -> None:
         self._pool = BrowserPool(self.sites, self.deadline)
@@ -110,6 +115,10 @@ class Web(InteractiveTask):
         if context.purpose == "imitate":
             return Replay(sample.answer.recording, context, patches=0)
         return Page(self, self._pool, sample.answer, context, sample.where)
+
+    def revision(self, sample: Sample) -> object:
+        address = urlsplit(sample.answer.url)
+        return file_stamp(url2pathname(address.path)) if address.scheme == "file" else None
 
     def reference(self, sample: Sample, view: View) -> str:
         return ""
@@ -162,14 +171,17 @@ class Page(Environment):
 
     def reset(self) -> None:
         browser = self._held = self._pool.take()
-        if self._job.seed is None or browser.url != self._job.url:  # MiniWoB++ starts its next problem in place
-            browser.open(self._job.url, self._size)
         if self._job.seed is None:
+            browser.open(self._job.url, self._size)
             if self.outcome():
                 raise UserError(f"{self._where}: {self._job.goal} matches before anything is done")
             return
+        # MiniWoB++ starts its next problem in place, which is several times as fast as loading the page.
         browser.point_at(Point(0, 0))
-        ready, give_up = browser.run(MINIWOB_START, self._job.seed), time.monotonic() + 10
+        if (ready := browser.run(MINIWOB_START, self._job.seed, self._job.url)) is None:
+            browser.open(self._job.url, self._size)
+            ready = browser.run(MINIWOB_START, self._job.seed, self._job.url)
+        give_up = time.monotonic() + 10
         while not ready:
             if time.monotonic() > give_up:
                 raise EnvironmentFault("the page did not get ready")
@@ -183,10 +195,11 @@ class Page(Environment):
         if action is None or error:
             return Step(Observation(f"Error: {error}."), call, error)
         self._perform(action)
-        self._outcome = self.outcome()
+        self._outcome = None if self._job.goal else self.outcome()  # MiniWoB++ judges at once
         if self._outcome is None:
             time.sleep(self._settle)
-            self._outcome = self.outcome() if self._settle else None
+            self._browser.follow_tabs()
+            self._outcome = self.outcome()
         if self._outcome is not None or action.kind == "done":
             return Step(call=call)
         return Step(Observation(media=[self.screenshot()]), call)

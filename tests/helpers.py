@@ -118,7 +118,7 @@ def numbered_clip(path, times, codec="libx264", size=(64, 48), options=None, con
     with av.open(str(path), "w", options=container or {}) as file:
         stream = file.add_stream(codec, rate, options or {})
         stream.width, stream.height = size
-        if Path(path).suffix not in (".avi", ".mpg"):
+        if Path(path).suffix not in (".avi", ".wmv"):
             stream.codec_context.time_base = Fraction(1, 1000)
         tick = stream.codec_context.time_base or Fraction(1, rate)
         for number, time in enumerate(times):

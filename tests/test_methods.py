@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from accelerate import Accelerator
 from helpers import (
     REAL_MODEL,
     ROOT,
@@ -18,11 +19,13 @@ from helpers import (
     tiny_config,
     write_lines,
 )
+from reference import make_policy
 from scripted import Bench, call
 
 import mmrl
 from mmrl.errors import RunError, UserError
 from mmrl.objectives import shaping
+from mmrl.training.learner import Learner
 
 RIGHT, WRONG = "<think>So.</think><answer>yes</answer>", "<think>So.</think><answer>no</answer>"
 WANDERING = f"{ROOT / 'tests' / 'wandering_task.py'}"
@@ -142,6 +145,13 @@ def test_mgpo_s_two_fixed_turns():
     assert [(row["reward"], len(row["episode"]["turns"])) for row in rows] == [(1, 2), (1, 2), (0, 2)]
 
 
+def test_mgpo_s_first_turn_is_asked_in_the_style_that_earns_the_format_reward():
+    bench = Bench("qa", about_a_picture(), {"method": "mgpo"}, {"group_size": 2}, style="think")
+    assert "<think>" in bench.family.chat.decode(bench.trial.group.prompt.ids)
+    rows = bench.score([[RIGHT.replace("yes", "[1, 1, 500, 500]"), RIGHT], ["[1, 1, 500, 500]", RIGHT]])
+    assert [row["terms"]["format"] for row in rows] == [1, 0]
+
+
 def test_mini_o3_masks_over_turn_episodes_but_keeps_them_in_the_baseline():
     bench, zoom = Bench("qa", about_a_picture(), {"method": "mini-o3"}, {"max_turns": 2}), call("zoom", point=[50, 50])
     rows = bench.score([[zoom, "yes"], "no", [zoom, zoom], [zoom, zoom]])
@@ -209,7 +219,7 @@ def test_ui_s1_patches_twice_and_adds_step_to_episode_advantages():
         assert row["step_advantages"] == pytest.approx(own[: len(row["step_advantages"])], abs=1e-4)
 
     # Later turns follow the expert's action, and each of the model's own turns trains once, after what it had seen.
-    decode, episodes = bench.family.chat.decode, bench.trial.group.episodes
+    decode, episodes = bench.family.chat.decode, [part for e in bench.trial.group.episodes for part in e.parts()]
     seen = [[(decode(turn.ids), turn.trained) for turn in episode.turns[::2]] for episode in episodes]
     expert = json.dumps({"action": "scroll", "direction": "up"})
     assert seen[1:] == [
@@ -220,6 +230,25 @@ def test_ui_s1_patches_twice_and_adds_step_to_episode_advantages():
         [(expert, False), ("?", True)],
     ]
     assert episodes[2].token_advantages[0] == pytest.approx(rows[1]["advantage"] + rows[1]["step_advantages"][2])
+
+
+@pytest.mark.parametrize("aggregation", ["sequence", "token", "constant"])
+def test_a_patched_episode_weighs_as_one(aggregation):
+    """With equal numbers of tokens, the advantages of a right and of a twice patched episode cancel in the loss."""
+    bench = navigation_bench(method="grpo", min_return_deviation=None)
+    bench.score([["scroll up"] * 4, ["scroll down", "scroll up", "scroll down", "scroll up"], ["scroll up"] * 4])
+    policy, config = make_policy("tiny-qwen3-vl", 112 * 112, train={"aggregation": aggregation})
+    learner = Learner(policy, config, Accelerator(cpu=True))
+    batches, totals, _ = learner.prepare([bench.trial.group])
+    assert totals.episodes == 3 and learner.backward(batches, totals, [])["loss"] == pytest.approx(0, abs=1e-5)
+
+
+def test_a_step_s_advantage_goes_to_the_turn_that_was_judged():
+    bench = Bench(f"{WANDERING}:Late", about_a_picture(), {"method": "ui-s1"}, {"group_size": 2, "max_turns": 3})
+    rows = bench.score([["on", "on", "good"], ["on", "on", "bad"]])
+    assert [row["step_advantages"] for row in rows] == [
+        pytest.approx([0, 0, sign * 0.707], abs=1e-3) for sign in (1, -1)
+    ]
 
 
 def test_ui_s1_passes_over_a_prompt_whose_returns_hardly_differ():
@@ -294,6 +323,21 @@ def test_a_failed_episode_is_counted_and_left_out_of_the_baseline():
         (["train.method=ui-s1"], "judges each step"),
         (["train.method=framethinker"], "applies to no training sample"),
         (["train.method=vigorl"], "format reward"),
+        (["train.shaping=consistency"], "frames"),
+        (["train.length_bonus=0.2"], "320 tokens"),
+        (["train.method=mgpo", "rollout.max_turns=6"], "max_turns: 2"),
+        (["rollout.tool_options.zoom.windw=1"], "Did you mean 'window'"),
+        (["data.0.task=navigation", "rollout.max_turns=2"], "takes 3 turns"),
+        (["data.0.task=navigation", "rollout.max_turns=3", "rollout.max_images=1"], "2 further screens"),
+        (["data.0.task=navigation", "rollout.max_turns=3", "rollout.max_episode_tokens=40"], "its screens take"),
+        (
+            [
+                "data.0.task=qa",
+                "data.0.task_options.scene=detail",
+                "stages=[{train: {method: sft}}, {train: {method: mini-o3}}]",
+            ],
+            "has tool_calls",
+        ),
         (["train.method=tempsamp", "rollout.min_new_tokens=2"], "min_new_tokens"),
         (["train.method=sft", "train.mask=[void]"], "no meaning"),
         (["train.method=t-grop"], "Did you mean 't-grpo'"),

@@ -68,6 +68,12 @@ def test_published_annotations_read_whole(shared_data, path, count, clipped):
         "<2.0 seconds> to <8.0 seconds>",
         "<think>Perhaps 1 to 3.</think><answer>2 to 8</answer>",
         "2 to 8. So, 2 to 8.",
+        "**Start:** 2s\n**End:** **8.0**s",
+        "It begins at 2 s and lasts until 8 s",
+        "from second 2 to second 8",
+        "[00:02]-[00:08]",
+        "从2秒到8秒",
+        "Person 1 and 3 open door 5, 2.0 to 8.0",
     ],
 )
 def test_temporal_iou_in_any_spelling(response):
@@ -108,6 +114,17 @@ def test_the_highlight_reward_s_worked_example():
     assert graded.prediction.spans == [(0, 4), (20, 22)]
 
 
+@pytest.mark.parametrize("start", [1.5, 4])
+def test_highlights_within_a_range(start):
+    numbered_clip("a.mp4", range(12), rate=1)
+    record = {"question": "?", "answer": [4, 8], "video": "a.mp4", "video_start": start, "video_end": 8}
+    write_lines("d.jsonl", [record | {"highlights": [[0, 1], [4, 4], [6, 3], [8, 1]]}])
+    shown = mmrl.dry_run(
+        tiny_config(data=[{"task": "temporal", "task_options": {"highlights": True}, "train": "d.jsonl"}])
+    )
+    assert f"[[{4 - start}, 4.0], [{6 - start}, 3.0]]\nIts reward: 1.000" in shown
+
+
 def test_labels_and_predictions_of_a_range_are_seconds_of_the_file():
     numbered_clip("a.mp4", range(60), rate=1)
     record = {"id": "a", "question": "When?", "answer": [32, 35], "video": "a.mp4", "video_start": 30, "video_end": 40}
@@ -144,6 +161,10 @@ def test_video_r1_and_tempsamp_records():
     assert [sample.answer.kind for sample in samples] == ["choice", "number", "ocr", "free", "regression"]
     assert [(bool(sample.video), len(sample.images)) for sample in samples] == [(True, 0), (False, 1)] * 2 + [(True, 0)]
     assert (samples[0].options, samples[0].extra["reasoning"]) == (("no", "yes"), "So.")
+
+    chat = [{"from": "human", "value": "<image>\nWhat?"}, {"from": "gpt", "value": "Bars."}]
+    (sample,) = load("qa", write_lines("llava.jsonl", [{"conversations": chat, "video": "clips/a.mp4"}])).samples
+    assert (sample.question, sample.duration) == ("What?", 10)
 
     row = {"problem": "<video>When?", "answer": "2.00 to 8.00", "videos": ["clips/a.mp4"], "data_type": "video"}
     (sample,) = load("temporal", write_lines("tempsamp.jsonl", [row])).samples

@@ -34,6 +34,8 @@ ENCODINGS = {
     "vp9.webm": {"codec": "libvpx-vp9", "options": {"g": "30", "deadline": "realtime"}},
     "headerless.webm": {"codec": "libvpx", "options": {"g": "30"}, "container": {"live": "1"}},
     "mpeg4.avi": {"codec": "mpeg4", "options": {"g": "30"}},
+    "open-gop.avi": {"codec": "mpeg4", "options": {"g": "30", "bf": "2"}},
+    "a.wmv": {"codec": "wmv2"},
     "b-frames.avi": {"options": {"g": "30", "bf": "2"}},
 }
 
@@ -120,29 +122,50 @@ def test_decord_gives_the_same_frames(store, shared_data, name):
         assert np.abs(np.asarray(first.load(), int) - np.asarray(second.load(), int)).mean() < 1
 
 
-def test_what_decord_cannot_decode_is_named():
+@pytest.mark.parametrize("name", ["av1.mp4", "b-frames.avi", "a.wmv", "trimmed.mp4"])
+def test_what_decord_cannot_decode_rightly_is_named(name):
     pytest.importorskip("decord")
-    with pytest.raises(UserError, match=r"av1\.mp4"):
-        frames_of(FrameStore("decord", 10), numbered_clip("av1.mp4", STEADY[:30], **ENCODINGS["av1.mp4"]), 4)
+    times = [time - 0.4 * (name == "trimmed.mp4") for time in STEADY[:30]]
+    with pytest.raises(UserError, match=name):
+        frames_of(FrameStore("decord", 10), numbered_clip(name, times, **ENCODINGS.get(name, {})), 4)
+
+
+def test_a_first_timestamp_above_zero_is_no_truncation(store):
+    clip, frames = frames_of(store, numbered_clip("late.mkv", [10 + time for time in STEADY]), 2)
+    assert (clip.duration, frames.times, list(map(frame_number, frames.files))) == (pytest.approx(8), (2, 6), [50, 150])
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_a_display_matrix_is_obeyed(store, degrees, mirrored):
+    stored = Image.open(noise_image("a.png", (64, 48)))
+    with av.open("a.mp4", "w") as file:
+        stream = file.add_stream("libx264", 1, {"crf": "1"})
+        stream.width, stream.height = stored.size
+        stream.set_display_rotation(degrees, hflip=mirrored)
+        file.mux(stream.encode(av.VideoFrame.from_image(stored))), file.mux(stream.encode())
+    expected = np.rot90(np.asarray(stored, int), degrees // 90)[:, :: -1 if mirrored else 1]
+    assert np.abs(frames_of(store, Path("a.mp4").absolute(), 1)[1].files[0].load() - expected).mean() < 8
 
 
 def test_a_long_file_costs_no_more_decoding_than_a_short_one(monkeypatch):
     decoded, original = [], decoders._Reader.frames
     monkeypatch.setattr(decoders._Reader, "frames", lambda self: (decoded.append(1) or f for f in original(self)))
     path = numbered_clip("long.mp4", [index / 25 for index in range(3000)], options={"g": "25", "preset": "ultrafast"})
-    assert len(list(decoders.pyav_frames(str(path), [15, 45, 75, 105]))) == 4 and len(decoded) <= 4 * 26
+    assert len(list(decoders.pyav_frames(str(path), [15, 45, 75, 105], lambda: None))) == 4 and len(decoded) <= 4 * 26
     decoded.clear()
-    assert len(list(decoders.pyav_frames(str(path), [50.1, 50.3, 50.5, 50.7]))) == 4 and len(decoded) <= 26
+    assert (
+        len(list(decoders.pyav_frames(str(path), [50.1, 50.3, 50.5, 50.7], lambda: None))) == 4 and len(decoded) <= 26
+    )
 
 
 @pytest.mark.parametrize("share", [0, 0.02, 0.5, 0.9])
-@pytest.mark.parametrize("name", ["index-last.mp4", "index-first.mp4", "a.mkv", "a.avi"])
+@pytest.mark.parametrize("name", ["index-last.mp4", "index-first.mp4", "a.mkv", "a.avi", "a.wmv"])
 def test_a_truncated_file_is_named(store, name, share):
-    options = (
-        {"container": {"movflags": "faststart"}} if "first" in name else {"codec": "mpeg4"} if "avi" in name else {}
-    )
-    path = numbered_clip(name, STEADY, size=(320, 240), **options)
-    os.truncate(path, int(path.stat().st_size * share * (0.9 if "avi" in name else 1)))
+    codec = {"avi": "mpeg4", "wmv": "wmv2"}.get(name[-3:], "libx264")
+    container = {"movflags": "faststart"} if "first" in name else {}
+    path = numbered_clip(name, STEADY, codec, (320, 240), container=container)
+    os.truncate(path, int(path.stat().st_size * share))
     with pytest.raises(UserError, match=name):
         frames_of(store, path, 1)
 
@@ -228,7 +251,24 @@ def test_a_bad_record_is_named(fields, message):
     assert result.code == 2 and "d.jsonl, row 1" in result.err and message in result.err
 
 
-def test_a_misnamed_video_column_does_not_train_on_text_alone():
-    write_lines("d.jsonl", [{"question": "?", "answer": "a", "clip": "a.mp4"}])
-    with pytest.raises(UserError, match="video=clip"):
-        load("qa", "d.jsonl")
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"question": "?", "clip": "a.mp4"}, "video=clip"),
+        ({"question": "?", "video_id": "abc"}, "video=video_id"),
+        ({"problem": "?", "video_path": "frames/abc"}, "video=video_path"),
+        ({"problem": "<video>What?"}, "no 'video'"),
+    ],
+)
+def test_a_question_about_a_video_does_not_train_on_text_alone(row, message):
+    with pytest.raises(UserError, match=message):
+        load("qa", write_lines("d.jsonl", [row | {"answer": "a"}]))
+
+
+def test_a_named_folder_is_the_only_place_for_videos():
+    Path("set/videos").mkdir(parents=True), Path("set/other").mkdir()
+    numbered_clip("set/videos/AB.mp4", STEADY)
+    Path("set/test.txt").write_text("AB 1 2##a person sits.")
+    assert len(load("temporal", "set/test.txt").samples) == 1
+    with pytest.raises(UserError, match=r"other/AB\.mp4 does not exist"):
+        load("temporal", "set/test.txt", images="set/other")

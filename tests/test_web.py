@@ -106,6 +106,20 @@ def test_a_broken_browser_costs_one_episode(fault):
     assert len(bench.trial.group.episodes) == 3 and before and not survivors(before)
 
 
+def test_nothing_is_left_for_the_next_episode_and_a_new_tab_is_followed():
+    tile = "position:absolute;width:100px;height:100px"
+    Path("till.html").write_text(
+        "<body onclick=\"if (localStorage.cart) document.body.id = 'done'\" style='height:200px'>"
+    )
+    shop = f"""<a style="{tile};left:0;top:0" href="absent.html" onclick="localStorage.cart = 1"></a>
+    <a style="{tile};left:100px;top:0" href="till.html" target="_blank"></a>
+    <a style="{tile};left:0;top:100px" onclick="localStorage.cart = 1"></a>"""
+    bench, pay = form_bench(shop, browsers=1, settle=0.5), [click(150, 50), click(50, 50), act("done")]
+    with closing(bench.entry.rubric.task):
+        rows = bench.score([[click(50, 50), act("done")], pay, [click(50, 150), *pay], pay])
+    assert [row["reward"] for row in rows] == [0, 0, 1, 0]
+
+
 def test_only_a_named_site_is_reached():
     requests = []
 
@@ -135,12 +149,12 @@ def test_recorded_clicks_solve_miniwob_live():
     assert run_cli("data", "make", "web", "--n", 1, "--seed", 1, "--out", "made", *options).code == 0
     (record,) = read_lines("made/data.jsonl")
     record["image"] = [f"made/{name}" for name in record["image"]]
-    bench = Bench("web", record, rollout={"max_turns": 2, "group_size": 2})
+    bench = Bench("web", record, rollout={"max_turns": 2, "group_size": 3}, task_options={"browsers": 1})
     boxes = [action["bbox"] for action in record["actions"]]
     clicks = [act("click", point=[(x1 + x2) / 0.32, (y1 + y2) / 0.42]) for x1, y1, x2, y2 in boxes]
     with closing(bench.entry.rubric.task):
-        rows = bench.score([clicks, clicks[::-1]])
-    assert [row["reward"] for row in rows] == [1, 0] and rows[0][
+        rows = bench.score([[act("scroll", direction="right")] * 2, clicks, clicks[::-1]])
+    assert [row["reward"] for row in rows] == [0, 1, 0] and rows[0][
         "question"
     ] == "Click button ONE, then click button TWO."
     assert bench.trial.shown.images[0].load() == bench.trial.sample.images[0].load()

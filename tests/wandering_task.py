@@ -58,3 +58,22 @@ class Lucky(Wandering):
 
     def environment(self, sample, context):
         return Gamble(0)
+
+
+class Exam(Environment):
+    def reset(self):
+        self.turns = 0
+
+    def step(self, response):
+        self.turns += 1
+        return Step(Observation("\ud800")) if self.turns < 3 else Step(reward=float(response == "good"))
+
+    def reward(self):
+        return 0.0
+
+
+class Late(Wandering):
+    """Only the last step is judged."""
+
+    def environment(self, sample, context):
+        return Exam()

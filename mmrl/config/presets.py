@@ -8,6 +8,7 @@ class Preset(NamedTuple):
     rollout: dict[str, Any] = {}
 
 
+VIDEO_R1_LENGTHS = (320, 512)
 GRPO = {"advantage": "standardised", "clip_low": 0.2, "clip_high": 0.2, "aggregation": "sequence", "kl": 0.0}
 PRESETS = {
     "grpo": Preset(GRPO),

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from mmrl.config.presets import PRESETS
+from mmrl.config.presets import PRESETS, VIDEO_R1_LENGTHS
 from mmrl.errors import suggestion
 from mmrl.media.video import DEFAULT_DEADLINE, Decoder
 from mmrl.media.view import Coords
@@ -128,8 +128,8 @@ class TurnSettings(Section):
     def _leaves_room_for_tools(self) -> Self:
         if self.tools and min(self.max_turns, self.eval_max_turns or 2) < 2:
             raise ValueError("tools need max_turns of at least 2: one for a call, and one for the answer")
-        if self.zoom_first and self.tools != ["zoom"]:
-            raise ValueError("zoom_first goes with tools: [zoom]")
+        if self.zoom_first and (self.tools, self.max_turns, self.eval_max_turns or 2) != (["zoom"], 2, 2):
+            raise ValueError("zoom_first goes with tools: [zoom] and max_turns: 2")
         return self
 
 
@@ -244,6 +244,11 @@ class Config(Section):
         objective = self.train.objective
         if self.rollout.min_new_tokens and objective.reference_in_group:
             raise ValueError("rollout.min_new_tokens would forbid a short reference answer, which joins the group")
+        shortest = (objective.length_range or VIDEO_R1_LENGTHS)[0]
+        if self.train.length_bonus and shortest > self.rollout.max_new_tokens * self.rollout.max_turns:
+            raise ValueError(
+                f"train.length_bonus is for {shortest} tokens or more, which rollout.max_new_tokens forbids"
+            )
         if objective.easy_group_size and not 2 <= objective.easy_group_size <= self.rollout.group_size:
             raise ValueError("train.easy_group_size should lie between 2 and rollout.group_size, or be 0")
         names = self.dataset_names

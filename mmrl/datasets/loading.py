@@ -137,7 +137,7 @@ def _attach_videos(dataset: Dataset, task: Task[Any], media: MediaUse, deadline:
 def _check_media_column(sample: Sample) -> None:
     """A misnamed column would train on the question alone."""
     for key, value in () if sample.files else sample.extra.items():
-        if kind := media_kind(value):
+        if kind := media_kind(key, value):
             raise ValueError(f"has no '{kind}', but '{key}' holds one. Rename that column, or map it: {kind}={key}.")
 
 

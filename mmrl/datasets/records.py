@@ -47,8 +47,10 @@ def image_paths(value: Any, folder: str) -> list[str]:
     ]
 
 
-def media_kind(value: Any) -> str | None:
-    """Whether a field's value looks like an image or a video."""
+def media_kind(key: str, value: Any) -> str | None:
+    """Whether a field looks as if it held an image or a video."""
+    if value and re.fullmatch("video_?(?:id|path|name|file|url|folder|dir)", key):
+        return "video"
     value = value[0] if isinstance(value, list) and value else value
     suffix = Path(value[-9:]).suffix.lower() if isinstance(value, str) else ""
     if (isinstance(value, dict) and "bytes" in value) or suffix in SUFFIXES:
@@ -185,7 +187,17 @@ def _clip(record: Mapping[str, Any], folder: str) -> Clip | None:
     if start < 0 or (end is not None and end <= start):
         raise ValueError(f"'video_start' and 'video_end' should be in order from 0, not {start:g} and {end}")
     path = _path(video, folder, "'video' should be the path of one file or of a folder of frames")
-    return Clip(path, start, end, _positive(record.get("fps"), "'fps'"))
+    return Clip(path, start, end, _rate(record.get("fps")))
+
+
+def _rate(value: Any) -> float | None:
+    """Also as FFmpeg writes it: 30000/1001."""
+    if isinstance(value, str) and (fraction := re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", value)):
+        value = int(fraction[1]) / int(fraction[2])
+    try:
+        return _positive(value, "'fps'")
+    except ValueError:
+        raise ValueError(f"'fps' should be a number above 0, not {brief(value)}") from None
 
 
 def _positive(value: Any, name: str) -> float | None:

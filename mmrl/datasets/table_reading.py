@@ -102,7 +102,8 @@ class TableReader:
         self.layout = self._stated or (_recognised(whole[0], name) if whole else own_records)
         # mmrl's own records name their images relative to the file; no other place is tried.
         images = [] if self.layout is own_records else [image for row in whole for image in _image_names(row)]
-        folder, convert = self._request.image_folder(file, images), self.layout.converter()
+        likely = [place for name in filter(None, [self.layout.media_folder]) if (place := file.parent / name).is_dir()]
+        folder, convert = self._request.image_folder(file, images, likely), self.layout.converter()
 
         def records_of(row: Fields) -> list[Fields]:
             records = [_with_overlooked(fields, row) for fields in convert(row, folder)]
@@ -131,7 +132,7 @@ def _with_overlooked(fields: Fields, row: Fields) -> Fields:
     return (
         fields
         | {"options": options}
-        | ({} if fields.get("image") or fields.get("video") else {k: v for k, v in row.items() if media_kind(v)})
+        | ({} if fields.get("image") or fields.get("video") else {k: v for k, v in row.items() if media_kind(k, v)})
     )
 
 

@@ -20,7 +20,7 @@ from mmrl.evaluation.answering import answer_batches
 from mmrl.media.view import Coords
 from mmrl.models.loading import load_family, load_policy, revision
 from mmrl.models.manifest import Manifest, TrainedTask, model_location, read_manifest
-from mmrl.plugins import absolute_name, is_trusted
+from mmrl.plugins import absolute_name, is_trusted, source_stamp
 from mmrl.rollout.checks import check_samples
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
@@ -84,6 +84,7 @@ class Respondent:
         manifest = read_manifest(name) or manifest
         trained = trained_task(manifest, task)
         settings = trained.settings.model_dump(exclude={"rewards"}) if trained else {"task_options": {}}
+        settings["task_options"].pop("sites", None)  # only the user names what a browser may reach
         settings |= {"task": task, "task_options": settings["task_options"] | dict(options)}
         as_trained = trained and overrides.style in (None, trained.settings.style)
         length = manifest.max_new_tokens if as_trained else max(manifest.max_new_tokens, Manifest().max_new_tokens)
@@ -116,13 +117,16 @@ class Respondent:
         media = self.media.model_dump(exclude={"cache_mb", "decode_seconds"})
         rollout, task = self.rollout.model_dump(exclude={"batch_size"}), self.rubric.settings
         settings = (self.model, media, rollout, self.shuffle_frames, task.system, absolute_name(task.task))
-        digest = hashlib.sha256(repr((revision(self.model.name), settings)).encode())
+        interactive = self.rubric.task if isinstance(self.rubric.task, InteractiveTask) else None
+        code = [source_stamp(name) for name in (*self.rollout.tools, task.task if interactive else "")]
+        digest = hashlib.sha256(repr((revision(self.model.name), settings, code)).encode())
         for sample in samples:
             prompt = self.rubric.prompt(sample, self.family.view_of(sample))
             shown = sample.video.content if sample.video else [image.digest for image in sample.images]
             digest.update(repr((sample.id, prompt, shown)).encode())
-            if isinstance(self.rubric.task, InteractiveTask):  # its label steers the episode, and its score is stored
-                digest.update(repr((jsonable(sample.answer), jsonable(sample.extra), task.task_options)).encode())
+            if interactive:  # its label steers the episode, and its score is stored
+                world = (jsonable(sample.answer), jsonable(sample.extra), interactive.revision(sample))
+                digest.update(repr((world, task.task_options)).encode())
         return digest.hexdigest()[:12]
 
     def respond(self, samples: Sequence[Sample], path: Path) -> list[Transcript]:

@@ -1,7 +1,7 @@
 """`mmrl predict`: a model's answers for unlabelled images or videos, in pixels or seconds of the originals."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -95,22 +95,23 @@ def _only_task(model: str, manifest: Manifest) -> str:
 def _unlabelled(source: Source, timed: bool) -> Dataset:
     """An image or a video, every one below a folder, or records."""
     path = Path(str(source.path))
+    stills = () if timed else SUFFIXES  # a GIF is a video to a task about time
     is_media = path.suffix.lower() in (*SUFFIXES, *VIDEO_SUFFIXES)
     is_folder = path.is_dir() and not (path / "data.jsonl").exists() and not (source.format or source.split)
     if not (is_media or is_folder):
         dataset = read_dataset(source)
     else:
-        found = [path] if is_media else find_files(path, VIDEO_SUFFIXES if timed else (*SUFFIXES, *VIDEO_SUFFIXES))
+        found = [path] if is_media else find_files(path, (*VIDEO_SUFFIXES, *stills, ".gif"))
         if not found:
             raise UserError(f"{path}: holds no {'videos' if timed else 'images or videos'}")
-        dataset = Dataset([_bare_sample(file, path.parent if is_media else path) for file in found])
+        dataset = Dataset([_bare_sample(file, path.parent if is_media else path, stills) for file in found])
     dataset.samples = limited(dataset.samples, source)
     return dataset
 
 
-def _bare_sample(file: Path, folder: Path) -> Sample:
+def _bare_sample(file: Path, folder: Path, stills: Collection[str]) -> Sample:
     name, path = file.relative_to(folder).as_posix(), os.fspath(file.absolute())
-    if file.suffix.lower() in SUFFIXES:
+    if file.suffix.lower() in stills:
         return Sample(name, "", images=(ImageFile(path),), file=str(folder), row=name)
     return Sample(name, "", video=Clip(path), file=str(folder), row=name)
 

@@ -1,8 +1,9 @@
 """Reading video files and folders of frames. This can hang or crash, so it runs in `video_worker` alone."""
 
 import hashlib
-import os
+import math
 import re
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,36 +15,36 @@ from mmrl.media.geometry import Size
 from mmrl.media.images import MAX_IMAGE_PIXELS, find_images, image_size, load_image
 from mmrl.media.video import TOLERANCE, on_screen
 
+Heartbeat = Callable[[], None]  # tells the watchdog of progress
 TimedFrames = Iterator[tuple[float, Image.Image]]
 # FFmpeg's other formats include playlists, which would open further files and addresses.
 FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,ivf,h264,hevc"
 DIGEST_BLOCKS, DIGEST_BLOCK_BYTES = 64, 65536
 SHORTFALL_SECONDS = 0.25  # by which a whole file may end before its header says
+TAIL_SECONDS = 3  # the last frame shown need not be the last stored
+ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
-def probe_file(path: str, heartbeat: Callable[[], None]) -> tuple[Size, float, str]:
+def probe_file(path: str, heartbeat: Heartbeat) -> tuple[Size, float, str]:
     """Upright size, duration and digest. Only a file without a stated duration is read through."""
     with _Reader(path) as reader:
         first = next(reader.frames(), None)
         if first is None:
             raise ValueError("it has no frames")
-        width, height = round(first.width * (reader.stream.sample_aspect_ratio or 1)), first.height
-        stream, container = reader.stream, reader.container
-        own = float(stream.duration * stream.time_base) if stream.duration else None
-        overall = container.duration / av.time_base if container.duration else None
-    stated = own or overall
-    ends = (_ends(path, stated, heartbeat) if stated else None) or _ends(path, 0, heartbeat)
+        stretched = Size(round(first.width * (reader.stream.sample_aspect_ratio or 1)), first.height)
+        size = Size(*stretched[::-1]) if _orientation(first)[0] else stretched
+        stated, is_of_video = reader.stated_end()
+    ends = (_ends(path, stated - TAIL_SECONDS, heartbeat) if stated > TAIL_SECONDS else None) or _ends(path, 0, heartbeat)
     if ends is None:
         raise ValueError("it has no frames with timestamps")
     video_end, any_end, last_length = ends
-    reached = video_end if own else any_end  # the sound may run on after the last frame
-    if stated and reached < stated - max(SHORTFALL_SECONDS, 2 * last_length):
+    reached = video_end if is_of_video else any_end  # the sound may run on after the last frame
+    if reached < stated - max(SHORTFALL_SECONDS, 2 * last_length):
         raise ValueError(f"it is truncated: it ends at {reached:.2f} of {stated:.2f} seconds")
-    size = Size(height, width) if first.rotation % 180 else Size(width, height)
     return size, video_end, _sampled_digest(path)
 
 
-def pyav_frames(path: str, moments: Sequence[float]) -> TimedFrames:
+def pyav_frames(path: str, moments: Sequence[float], heartbeat: Heartbeat) -> TimedFrames:
     """Decodes from the keyframe before each moment, so the cost does not grow with the file."""
     with _Reader(path) as reader, _Reader(path) as scout:
         shown: Any = None
@@ -55,23 +56,36 @@ def pyav_frames(path: str, moments: Sequence[float]) -> TimedFrames:
                 upcoming = next(frames, None)
             while upcoming is not None and reader.time(upcoming) <= limit:
                 shown, upcoming = upcoming, next(frames, None)
+                heartbeat()
             if shown.is_corrupt:
                 raise ValueError(f"the frame at {reader.time(shown):.2f} seconds is damaged")
-            upright = Image.fromarray(shown.to_ndarray(format="rgb24")).rotate(shown.rotation, expand=True)
-            yield reader.time(shown), upright
+            transposed, across, down = _orientation(shown)
+            pixels = shown.to_ndarray(format="rgb24")
+            yield (
+                reader.time(shown),
+                Image.fromarray((pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::across]),
+            )
 
 
-def decord_frames(path: str, moments: Sequence[float]) -> TimedFrames:
+def decord_frames(path: str, moments: Sequence[float], heartbeat: Heartbeat) -> TimedFrames:
+    """decord miscounts the frames of other containers and of trimmed files without a word, so those are refused."""
     import decord
 
-    reader = decord.VideoReader(path, num_threads=1)
-    times = reader.get_frame_timestamp(range(len(reader)))[:, 0].astype(float)
-    times = (times - times[0]).tolist()
+    with _Reader(path) as reader:
+        transposed, across, down = _orientation(next(reader.frames()))
+    with _Reader(path) as reader:
+        packets = (packet for packet in reader.container.demux(reader.stream) if packet.size)
+        times = sorted(-math.inf if packet.is_discard else reader.time(packet) for packet in packets)
+        suitable = reader.container.format.name.startswith(("mov", "matroska", "flv")) and times[0] > -math.inf
+    heartbeat()
+    video: Any = decord.VideoReader(path, num_threads=1) if suitable and (across != down) == transposed else ()
+    if len(video) != len(times):
+        raise ValueError("it would give the wrong frames of this file; use the decoder pyav")
     for index in on_screen(times, moments):
-        yield times[index], Image.fromarray(reader.get_batch([index]).asnumpy()[0])
+        yield times[index], Image.fromarray(video.get_batch([index]).asnumpy()[0])
 
 
-def probe_folder(path: str, fps: float, heartbeat: Callable[[], None]) -> tuple[Size, float, str]:
+def probe_folder(path: str, fps: float, heartbeat: Heartbeat) -> tuple[Size, float, str]:
     files, digest = _frame_files(path), hashlib.sha256()
     if not files:
         raise ValueError("the folder holds no images")
@@ -88,7 +102,7 @@ def folder_frames(path: str, fps: float, moments: Sequence[float]) -> TimedFrame
 
 
 class _Reader:
-    """A file's video stream, with its times counted from the first frame."""
+    """A file's video stream, with times counted as a player does: from the start of the earliest stream."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -102,22 +116,40 @@ class _Reader:
 
     def time(self, item: Any) -> float:
         """Of a frame or a packet. AVI stores only the time of decoding."""
-        stamp = item.dts if item.pts is None or self.container.format.name == "avi" else item.pts
+        stamp = item.dts if item.pts is None or self._is_avi else item.pts
         if stamp is None:
             raise ValueError("it has no timestamps. Put the stream in a container, such as MP4")
         return float(stamp * item.time_base) - self._origin
 
+    def stated_end(self) -> tuple[float, bool]:
+        """By the header, or 0; and whether that is the video's own end, rather than the longest stream's."""
+        stream, container = self.stream, self.container
+        if container.format.name == "asf":  # FFmpeg drops the duration of a short file, but the header has its size
+            with Path(self._path).open("rb") as file:
+                stated_size = file.read(65536).partition(ASF_FILE_PROPERTIES)[2][24:32]
+            if int.from_bytes(stated_size, "little") > Path(self._path).stat().st_size:
+                raise ValueError("it is truncated")
+        elif self._is_avi:  # FFmpeg scales the duration to what is left of the file
+            return float(stream.frames * stream.time_base), True
+        elif stream.duration:
+            return float(((stream.start_time or 0) + stream.duration) * stream.time_base) - self._origin, True
+        return max((container.duration or 0) / av.time_base - self._origin, 0), False
+
     def frames(self) -> Iterator[Any]:
-        if self.container.format.name != "avi":
+        if not self._is_avi:
             yield from self.container.decode(self.stream)
             return
-        # Frames come out in the order they are shown, one for each tick from the keyframe on.
-        ticks: list[int] = []
-        for packet in self.container.demux(self.stream):
-            ticks += [] if packet.dts is None else [packet.dts]
-            for frame in packet.decode():
-                frame.dts = ticks.pop(0)
-                yield frame
+        # A frame bears the tick of the packet that let it out, which is later by a fixed delay; the last bear none.
+        with _Reader(self._path) as start:
+            first_tick = next(start.container.demux(start.stream)).dts
+        with _Reader(self._path) as start:
+            first = next(start.container.decode(start.stream), None)
+        delay = 0 if first is None or first.dts is None else first.dts - first_tick
+        tick, step = first_tick - 1, 1
+        for number, frame in enumerate(self.container.decode(self.stream)):
+            own = tick + step if frame.dts is None else frame.dts - delay
+            frame.dts, tick, step = own, own, own - tick if number else 1
+            yield frame
 
     def frames_from(self, seconds: float) -> tuple[Any, Iterator[Any]]:
         """A frame at or before this time, and those after it."""
@@ -150,10 +182,20 @@ class _Reader:
         if self.stream is None or self.stream.codec_context is None:
             raise ValueError("it has no video stream that FFmpeg can decode")
         self.stream.thread_count = 1  # files are decoded side by side
-        self._origin = float((self.stream.start_time or 0) * self.stream.time_base)
+        self._is_avi = self.container.format.name == "avi"
+        self._origin = 0.0 if self._is_avi else max(self.container.start_time or 0, 0) / av.time_base
 
 
-def _ends(path: str, seek_to: float, heartbeat: Callable[[], None]) -> tuple[float, float, float] | None:
+def _orientation(frame: Any) -> tuple[bool, int, int]:
+    """What its display matrix asks for: swapping the axes, and then a direction across and down."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix)) if matrix else (1, 0, 0, 0, 1)
+    transposed = abs(b) > abs(a)
+    across, down = (c, b) if transposed else (a, d)
+    return transposed, -1 if across < 0 else 1, -1 if down < 0 else 1
+
+
+def _ends(path: str, seek_to: float, heartbeat: Heartbeat) -> tuple[float, float, float] | None:
     """When the video ends, when any stream does, and the last frame's length. None if no frame is found."""
     with _Reader(path) as reader:
         if seek_to and not reader.seek(seek_to):
@@ -183,7 +225,7 @@ def _sampled_digest(path: str) -> str:
     digest = hashlib.sha256(str(size).encode())
     with Path(path).open("rb") as file:
         for block in range(DIGEST_BLOCKS):
-            file.seek(size * block // DIGEST_BLOCKS, os.SEEK_SET)
+            file.seek(size * block // DIGEST_BLOCKS)
             digest.update(file.read(min(DIGEST_BLOCK_BYTES, size // DIGEST_BLOCKS + 1)))
     return digest.hexdigest()[:24]
 

@@ -9,7 +9,22 @@ from typing import Literal, NamedTuple
 from mmrl.media.geometry import Size, Span
 from mmrl.media.probe import ImageFile
 
-SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".m4v", ".mpg", ".mpeg", ".ts", ".mts", ".flv", ".wmv", ".3gp")
+SUFFIXES = (
+    ".mp4",
+    ".mkv",
+    ".webm",
+    ".mov",
+    ".avi",
+    ".m4v",
+    ".mpg",
+    ".mpeg",
+    ".ts",
+    ".mts",
+    ".flv",
+    ".wmv",
+    ".3gp",
+    ".ogv",
+)
 TOLERANCE = 5e-4  # seconds; decoders round their timestamps
 DEFAULT_DEADLINE = 30.0
 Decoder = Literal["pyav", "decord"]

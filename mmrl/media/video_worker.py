@@ -18,12 +18,12 @@ from mmrl.files import write_cached
 from mmrl.media import decoders
 
 
-def probe(heartbeat: Callable[[], None], path: str, fps: float | None) -> Any:
+def probe(heartbeat: decoders.Heartbeat, path: str, fps: float | None) -> Any:
     return decoders.probe_folder(path, fps, heartbeat) if fps else decoders.probe_file(path, heartbeat)
 
 
 def decode(
-    heartbeat: Callable[[], None],
+    heartbeat: decoders.Heartbeat,
     path: str,
     fps: float | None,
     decoder: str,
@@ -34,7 +34,7 @@ def decode(
     """Each distinct frame's time and digest. The frame is written to `folder` under that digest."""
     read = decoders.decord_frames if decoder == "decord" else decoders.pyav_frames
     digests: dict[float, str] = {}
-    for seconds, image in decoders.folder_frames(path, fps, moments) if fps else read(path, moments):
+    for seconds, image in decoders.folder_frames(path, fps, moments) if fps else read(path, moments, heartbeat):
         if seconds not in digests:
             content = io.BytesIO()
             image.resize(size, Image.Resampling.BICUBIC).save(content, "PNG", compress_level=1)

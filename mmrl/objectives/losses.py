@@ -18,6 +18,7 @@ class Tokens:
     advantages: Tensor
     mask: Tensor
     reference_logprobs: Tensor | None = None
+    elsewhere: Tensor | int = 0  # for each row, the trained tokens of its episode that lie in other rows
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,11 @@ def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor, mask: Tensor) -> T
     return difference.expm1() - difference
 
 
-def aggregate(losses: Tensor, mask: Tensor, aggregation: Aggregation, totals: Totals) -> Tensor:
+def aggregate(
+    losses: Tensor, mask: Tensor, aggregation: Aggregation, totals: Totals, elsewhere: Tensor | int = 0
+) -> Tensor:
     """These episodes' share of the update's loss."""
     sums = torch.where(mask, losses, 0).sum(1)
     if aggregation == "sequence":
-        return (sums / mask.sum(1).clamp(min=1)).sum() / max(totals.episodes, 1)
+        return (sums / (mask.sum(1) + elsewhere).clamp(min=1)).sum() / max(totals.episodes, 1)
     return sums.sum() / max(totals.tokens if aggregation == "token" else totals.episodes * totals.max_new_tokens, 1)

@@ -23,7 +23,7 @@ class Objective:
             per_token = per_token + self.kl * losses.kl_estimate(
                 tokens.logprobs, tokens.reference_logprobs, tokens.mask
             )
-        return losses.aggregate(per_token, tokens.mask, self.aggregation, totals)
+        return losses.aggregate(per_token, tokens.mask, self.aggregation, totals, tokens.elsewhere)
 
 
 def build_objective(settings: TrainSettings) -> Objective:

@@ -59,8 +59,9 @@ class Browser:
             env=os.environ | {"TMPDIR": self._folder},
         )
         self.close = weakref.finalize(self, _kill, self.guard, self._folder)
-        self.url: str | None = None  # of the page that was last opened
-        self._size: Size | None = None
+        self._size = Size(800, 600)
+        self._tabs: list[str] = []  # the oldest first
+        self._origins: set[str] = set()  # that may have stored something
         with self._watched():
             self._driver = self._connect(browser, sites, deadline)
             self._command("Browser.setDownloadBehavior", behavior="deny")
@@ -70,17 +71,35 @@ class Browser:
         return self.close.alive
 
     def open(self, url: str, size: Size) -> None:
-        """With no cookies or storage left from earlier episodes."""
+        """In a new tab, with nothing left of what earlier episodes opened or stored."""
         with self._watched():
-            if self.url:
-                self._driver.execute_script("try { localStorage.clear(); sessionStorage.clear(); } catch {}")
-                self._command("Network.clearBrowserCookies")
-            if size != self._size:
-                self._size = size
-                self._command("Emulation.setDeviceMetricsOverride", **size._asdict(), deviceScaleFactor=1, mobile=False)
-            self._driver.get(url)
-            self._command("Page.resetNavigationHistory")  # going back must not reach another episode's page
-            self.url = url
+            self._size, driver = size, self._driver
+            earlier = driver.window_handles
+            driver.switch_to.window(earlier[0])
+            driver.switch_to.new_window("tab")
+            self._tabs = [driver.current_window_handle]
+            for tab in earlier:
+                driver.switch_to.window(tab)
+                driver.close()
+            self._show(self._tabs[0])
+            self._command("Network.clearBrowserCookies")
+            while self._origins:
+                self._command("Storage.clearDataForOrigin", origin=self._origins.pop(), storageTypes="all")
+            driver.get(url)
+            self._command("Page.resetNavigationHistory")  # going back must not leave for the blank tab
+            self.follow_tabs()
+
+    def follow_tabs(self) -> None:
+        """Look at the newest tab, as a user would."""
+        with self._watched():
+            shown, now = self._tabs[-1], self._driver.window_handles
+            self._tabs = [tab for tab in dict.fromkeys([*self._tabs, *now]) if tab in now]
+            if not self._tabs:
+                raise EnvironmentFault("the page closed its own tab")
+            if self._tabs[-1] != shown:
+                self._show(self._tabs[-1])
+            self._origins.add(self._driver.execute_script("return location.origin"))
+            self._origins.discard("null")
 
     def run(self, script: str, *arguments: Any) -> Any:
         """Arguments reach the script as values, never as code."""
@@ -110,6 +129,10 @@ class Browser:
 
     def scroll(self, at: Point, right: float, down: float) -> None:
         self._command("Input.dispatchMouseEvent", type="mouseWheel", **at._asdict(), deltaX=right, deltaY=down)
+
+    def _show(self, tab: str) -> None:
+        self._driver.switch_to.window(tab)
+        self._command("Emulation.setDeviceMetricsOverride", **self._size._asdict(), deviceScaleFactor=1, mobile=False)
 
     def _command(self, name: str, **parameters: Any) -> Any:
         with self._watched():

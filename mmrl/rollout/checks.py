@@ -33,14 +33,23 @@ def check_samples(harness: Harness, rubric: Rubric, samples: Sequence[Sample]) -
 
 
 def _check_turns(harness: Harness, task: InteractiveTask, samples: Sequence[Sample]) -> None:
-    limit = harness.loop.max_turns
-    raise_problems(
-        [
-            f"{sample.where}: takes {task.least_turns(sample)} turns, over max_turns ({limit})"
-            for sample in samples
-            if task.least_turns(sample) > limit
-        ]
-    )
+    """Even a perfect episode must fit the budgets."""
+    family, settings, problems = harness.family, harness.settings, []
+    room = min(settings.max_episode_tokens or family.context_length, family.context_length) - settings.max_new_tokens
+    for sample in samples:
+        turns = task.least_turns(sample)
+        screens = sample.images[:turns]
+        tokens = sum(family.image_token_count(image.size) for image in screens if image.size)
+        if turns > harness.loop.max_turns:
+            problems.append(f"{sample.where}: takes {turns} turns, over max_turns ({harness.loop.max_turns})")
+        elif len(screens) - 1 > (settings.max_images or turns):
+            problems.append(f"{sample.where}: shows {len(screens) - 1} further screens, over rollout.max_images")
+        elif tokens > room:
+            problems.append(
+                f"{sample.where}: its screens take {tokens} tokens, over the {room} that an episode has room for. "
+                "Lower media.max_pixels."
+            )
+    raise_problems(problems)
 
 
 class _PromptMeasure:

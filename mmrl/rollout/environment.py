@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from PIL import Image
 
@@ -45,6 +45,7 @@ class Environment(ABC):
 
     # How many may be between `reset` and `close` at once; those are stepped side by side, in threads.
     concurrency: int | None = None
+    speaks_as_tool: ClassVar[bool] = False  # whether observations take the form of a tool's result
 
     def reset(self) -> None:  # noqa: B027
         """Reach the state that the prompt shows."""
@@ -61,7 +62,7 @@ class Environment(ABC):
         raise UserError(f"environment {type(self).__name__} has no demonstrations to imitate")
 
     def close(self) -> None:  # noqa: B027
-        """Called however the episode ends, also without `reset`."""
+        """Called however the episode ends, also without `reset`, and perhaps twice."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class Context:
 class InteractiveTask(Task[Transcript]):
     """A task that is done by acting. A subclass needs `environment`."""
 
+    judges_steps: ClassVar[bool] = True  # false if no `Step` ever has a reward
+
     @abstractmethod
     def environment(self, sample: Sample, context: Context) -> Environment:
         """A new one for each episode. It should hold nothing before `reset`."""
@@ -87,6 +90,10 @@ class InteractiveTask(Task[Transcript]):
 
     def least_turns(self, sample: Sample) -> int:
         return 1
+
+    def revision(self, sample: Sample) -> object:
+        """Changes when the sample's environment does, so that stored answers are not used again."""
+        return None
 
     def parse(self, text: str, sample: Sample, view: View) -> None:
         """No single response settles such a task."""

@@ -23,10 +23,12 @@ class Episode:
     turns: list[Turn] = field(default_factory=list)
     advantage: float = 0.0
     environment: Environment | None = None  # None for a single answer
+    begun: bool = False  # whether the environment has been reset
     transcript: Transcript = field(default_factory=Transcript)
     own_turns: list[Turn] = field(default_factory=list)  # the model's, in order, also those that were patched
     # For each patched turn, an episode that trains it alone after the history that it was sampled in.
     branches: list["Episode"] = field(default_factory=list)
+    tokens_elsewhere: int = 0  # the trained tokens in the other `parts` of its episode
 
     @property
     def ids(self) -> list[int]:
@@ -49,6 +51,14 @@ class Episode:
     def token_advantages(self) -> list[float]:
         """For each trained token."""
         return [self.advantage + turn.advantage for turn in self.turns if turn.trained for _ in turn.ids]
+
+    def parts(self) -> list["Episode"]:
+        """The sequences that train it: itself, and its branches."""
+        if not self.branches:
+            return [self]
+        parts = [self, *self.branches]
+        total = sum(part.trained_tokens for part in parts)
+        return [replace(part, advantage=self.advantage, tokens_elsewhere=total - part.trained_tokens) for part in parts]
 
     def patch(self, ids: list[int]) -> None:
         """Put these ids in the place of the last turn, which still trains."""

@@ -15,7 +15,7 @@ from mmrl.models.family import Family
 from mmrl.models.prompt import Media, Prompt
 from mmrl.rollout.environment import Context, Environment, InteractiveTask, Purpose
 from mmrl.rollout.episode import Episode, Group, Turn
-from mmrl.rollout.loop import TurnLoop, syntax_of
+from mmrl.rollout.loop import TurnLoop, entered, syntax_of
 from mmrl.rollout.tools import load_tools
 from mmrl.rollout.tools.base import Scene, Tool
 from mmrl.rollout.tools.syntax import Offer
@@ -23,7 +23,7 @@ from mmrl.rollout.tools.toolbox import Toolbox, ZoomFirst
 from mmrl.scoring.rubric import Grade, Rubric
 from mmrl.scoring.transcript import Transcript
 
-ZOOM_FIRST_INSTRUCTION = "Do not answer yet. Give the box of the region to look at closely, as {}, {}."
+ZOOM_FIRST_INSTRUCTION = "For now, answer only with the box of the region to look at closely, as {}, {}."
 
 
 class Harness:
@@ -112,7 +112,8 @@ class _Script:
         family = self._family
         for episode in episodes:
             if episode.environment:
-                text = episode.environment.expert()
+                with entered(episode, episode.environment):
+                    text = episode.environment.expert()
             else:
                 text = self._rubric.reference(self._sample, family.view_of(self._sample))
             episode.turns.append(Turn(family.chat.reply_ids(text, family.dialect.tokens)))

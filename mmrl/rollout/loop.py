@@ -1,9 +1,9 @@
 """The turn loop, which training, evaluation and prediction share."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,11 @@ from mmrl.models.chat import conversation
 from mmrl.models.family import Family, SharedFamily
 from mmrl.models.prompt import Media, Prompt
 from mmrl.rollout.distribution import Sampling
-from mmrl.rollout.environment import EnvironmentFault, Observation, Step
+from mmrl.rollout.environment import Environment, EnvironmentFault, Observation, Step
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.packing import pack
 from mmrl.rollout.sampler import Sampler, Session
 from mmrl.rollout.tools.syntax import ToolSyntax
-from mmrl.rollout.tools.toolbox import Toolbox, ZoomFirst
 from mmrl.scoring.transcript import Ending, Exchange
 
 
@@ -96,9 +95,9 @@ class TurnLoop:
 
     def _follow_up(self, episode: Episode, text: str, media: Sequence[Media]) -> Turn:
         assert isinstance(self.family, SharedFamily)
-        role, environment = "user", episode.environment
-        if isinstance(environment, Toolbox) and not isinstance(environment, ZoomFirst):
-            role, text = environment.syntax.result(text, len(media))
+        role, text = "user", text.encode(errors="replace").decode()  # a tool may echo half of a character
+        if episode.environment and episode.environment.speaks_as_tool:
+            role, text = syntax_of(self.family).result(text, len(media))
         (message,) = conversation(None, text or ("" if media else "."), len(media))
         segment = self.family.follow_up(message | {"role": role}, media)
         return Turn(segment.ids, segment.pictures, trained=False)
@@ -123,27 +122,40 @@ def described(item: Media) -> dict[str, Any]:
     return {"image": item.path} | ({"region": list(item.region)} if item.region else {})
 
 
+@contextmanager
+def entered(episode: Episode, environment: Environment) -> Iterator[None]:
+    """For calls into an environment: it is reset before the first, and a bug in it is named."""
+    try:
+        if not episode.begun:
+            episode.begun = True
+            environment.reset()
+        yield
+    except (EnvironmentFault, UserError, ScorerError):
+        raise
+    except Exception as error:
+        said = f" after {brief(episode.transcript.response)}" if episode.transcript.exchanges else ""
+        raise ScorerError(f"environment {type(environment).__name__} failed{said}: {error!r}") from error
+
+
 def _step(episode: Episode, exchange: Exchange) -> Step | None:
     """None if the environment broke."""
     if (environment := episode.environment) is None:
         return Step()
     try:
-        if len(episode.own_turns) == 1:
-            environment.reset()
-        return environment.step(exchange.response)
+        with entered(episode, environment):
+            return environment.step(exchange.response)
     except EnvironmentFault as fault:
         exchange.error = str(fault)
         return None
-    except (UserError, ScorerError):
-        raise
-    except Exception as error:
-        name = type(environment).__name__
-        raise ScorerError(f"environment {name} failed on response {brief(exchange.response)}: {error!r}") from error
 
 
 def _end(episode: Episode, ending: Ending) -> bool:
-    episode.transcript.ending = ending
+    transcript = episode.transcript
+    transcript.ending = ending
     if environment := episode.environment:
-        episode.transcript.outcome = None if ending == "failed" else environment.reward()
-        environment.close()
+        try:
+            with closing(environment), entered(episode, environment):
+                transcript.outcome = None if ending == "failed" else environment.reward()
+        except EnvironmentFault as fault:
+            transcript.ending, transcript.exchanges[-1].error = "failed", str(fault)
     return False

@@ -53,11 +53,11 @@ class Rubric:
     def prompt(self, sample: Sample, view: View, offer: str = "") -> str:
         """`offer` describes the tools."""
         instruction = self.task.instruction(sample, view)
-        if self.settings.style == "think":
-            instruction = f"{instruction} {THINK_INSTRUCTION}".strip()
         return self.asking(sample, f"{offer}\n{instruction}".strip() if offer else instruction)
 
     def asking(self, sample: Sample, instruction: str) -> str:
+        if self.settings.style == "think":
+            instruction = f"{instruction} {THINK_INSTRUCTION}".strip()
         fields = {"question": self.task.question(sample), "instruction": instruction}
         return PLACEHOLDER.sub(lambda match: fields[match[1]], self.settings.template).strip()
 
@@ -98,12 +98,11 @@ class Rubric:
         return self._graded(prediction, well_formed, last.response, sample)
 
     def step_rewards(self, transcript: Transcript) -> list[float]:
-        """For each turn, where the environment judged them all."""
+        """For each turn; NaN where the environment did not judge it."""
         return [
-            self.weights["accuracy"] * e.reward
+            self.weights["accuracy"] * (math.nan if e.reward is None else e.reward)
             + self.weights["format"] * self._is_well_formed(e.response, bool(e.call))
             for e in transcript.exchanges
-            if e.reward is not None
         ]
 
     def _is_well_formed(self, response: str, parses: bool) -> bool:
@@ -113,7 +112,9 @@ class Rubric:
 
     def _is_well_formed_call(self, exchange: Exchange) -> bool:
         tags = ["<think>", "</think>"] if self.settings.style == "think" else []
-        return exchange.error is None and TAG.findall(exchange.response) == tags
+        # A fixed first turn gives its box as an answer.
+        in_style = TAG.findall(exchange.response) == tags or self._is_well_formed(exchange.response, True)
+        return exchange.error is None and in_style
 
     def _graded(self, prediction: Any, well_formed: float, response: str, sample: Sample) -> Grade:
         try:

@@ -9,20 +9,24 @@ from mmrl.errors import brief
 from mmrl.media.geometry import Span
 
 MAX_SPANS = 100
-_TIME = r"(?<![\w.:])(?:(?:\d{1,3}:)?\d{1,4}:[0-5]\d|\d{1,6})(?:\.\d{1,9})?(?!\d|:\d)"
-_UNIT = r"(?:\s?(?:seconds?|secs?|s)\b)?"
-# What stands between a start and its end: "to", a dash, a comma, or words such as `, "end":` and "and ends at".
-_LINK = (
-    r"""["'>]?(?:\s{0,9}(?:[-–—~,]|-{1,2}>)\s{0,20}|\s{1,9}(?:to|until|till|through|and)\s{1,9}|\s{1,9}"""
-    r"""|[\s,;."']{0,40}(?:and\s)?(?:it\s)?end(?:s|ed|ing)?(?:[ _]time)?(?:\s(?:at|is))?["']?\s?[:=]?\s{0,9})["'<]?"""
+_TIME = r"(?<![A-Za-z0-9_.:])(?:(?:\d{1,3}:)?\d{1,4}:[0-5]\d|\d{1,6})(?:\.\d{1,9})?(?!\d|:\d)"
+_UNIT = r"(?:\s?(?:seconds?|secs?|s)\b|秒)?"
+# What stands between a start and its end: "to", a dash, or words such as `, "end":` and "and lasts until".
+_CLEAR_LINK = (
+    r"""["'>\]]?(?:\s{0,9}(?:[-–—~到至]|-{1,2}>)\s{0,20}"""
+    r"""|[\s,;."']{1,40}(?:and\s)?(?:it\s)?(?:(?:lasts|continues)\s)?"""
+    r"""(?:to|until|till|through|(?:end|finish|stop)(?:e?s|ed|ing)?(?:[ _]time)?(?:\s(?:at|is))?)["']?\s?[:=]?\s{0,9})"""
+    r"""(?:second\s|about\s|around\s)?["'<\[]?"""
 )
-_SPAN = re.compile(rf"({_TIME}){_UNIT}{_LINK}({_TIME})", re.IGNORECASE)
-_NOT_SECONDS = re.compile(r"\d\s?(?:min(?:ute)?s?|hours?|ms|milliseconds?)\b|(?<![\w\s.>])\s?-\d|^-\d", re.IGNORECASE)
+_LOOSE_LINK = r"""["']?(?:\s{0,9},\s{0,20}|\s{1,9}(?:and\s{1,9})?)["']?"""  # these also join numbers that are no times
+_SPANS = [re.compile(rf"({_TIME}){_UNIT}{link}({_TIME})", re.IGNORECASE) for link in (_CLEAR_LINK, _LOOSE_LINK)]
+_NOT_SECONDS = re.compile(r"\d\s?(?:min(?:ute)?s?|hours?|ms|milliseconds?)\b|(?:^|[\[(,=]\s?)-\d", re.IGNORECASE)
 
 
 def spans_in(text: str) -> list[Span] | None:
     """The distinct spans that a text states, in its order. None if it has none, or one that ends before it starts."""
-    pairs = _SPAN.findall(re.sub(r'(?<=["\'a-z]):(?=\d)', ": ", text))
+    text = re.sub(r'(?<=["\'a-z]):(?=\d)', ": ", text.replace("*", ""))
+    pairs = _SPANS[0].findall(text) or _SPANS[1].findall(text)
     if not pairs or len(pairs) > MAX_SPANS or _NOT_SECONDS.search(text):
         return None
     spans = list(dict.fromkeys(Span(seconds(start, "a time"), seconds(end, "a time")) for start, end in pairs))

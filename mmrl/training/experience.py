@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrl import files
+from mmrl.datasets.sample import Sample
 from mmrl.media.geometry import Box, Size
 from mmrl.media.probe import ImageFile
 from mmrl.models.prompt import Picture
@@ -39,11 +40,14 @@ class Experience:
         if successes:
             self._successes[key] = [*self._successes.get(key, ()), *successes][-self._capacity :]
 
-    def replay(self, key: str, rng: random.Random) -> Episode | None:
+    def replay(self, key: str, sample: Sample, rng: random.Random) -> Episode | None:
         if key not in self._successes:
             return None
         packed = rng.choice(self._successes[key])
-        turns = [Turn(t["ids"], tuple(map(self._picture, t["pictures"])), t["trained"]) for t in packed["turns"]]
+        turns = [
+            Turn(t["ids"], tuple(self._picture(p, sample) for p in t["pictures"]), t["trained"])
+            for t in packed["turns"]
+        ]
         own = [turn for turn in turns if turn.trained]
         return Episode(turns=turns, own_turns=own, transcript=Transcript.from_row(packed))
 
@@ -72,9 +76,10 @@ class Experience:
         stored = [[file.path.removeprefix(prefix), file.size, file.digest, file.region] for file in picture.files]
         return {"files": stored, "frame_seconds": picture.frame_seconds}
 
-    def _picture(self, fields: dict[str, Any]) -> Picture:
+    def _picture(self, fields: dict[str, Any], sample: Sample) -> Picture:
+        moved = {image.digest: image.path for image in sample.images}  # the data may have, since it was stored
         stored = (
-            ImageFile(str(self._run / path), Size(*size), digest, region and Box(*region))
+            ImageFile(moved.get(digest) or str(self._run / path), Size(*size), digest, region and Box(*region))
             for path, size, digest, region in fields["files"]
         )
         return Picture(tuple(stored), fields["frame_seconds"])

@@ -1,13 +1,15 @@
 """One prompt's way through a step: which episodes are sampled, and what each is worth."""
 
+import math
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import stdev
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from mmrl.config.presets import VIDEO_R1_LENGTHS
 from mmrl.config.schema import Config
 from mmrl.datasets.sample import Sample
 from mmrl.objectives import shaping
@@ -20,7 +22,6 @@ from mmrl.training.data import TaskData
 from mmrl.training.experience import Experience, Lesson
 from mmrl.training.rows import Row, answer_row
 
-VIDEO_R1_LENGTHS = (320, 512)
 STEP_DISCOUNT = 0.5
 
 
@@ -39,7 +40,8 @@ class Trial:
 
     @property
     def key(self) -> str:
-        return f"{self.entry.name}/{self.sample.id}"
+        """The same wherever the prompt is."""
+        return f"{self.entry.name}/{self.rubric.settings.style}/{self.sample.id}"
 
     def rng(self, use: str) -> random.Random:
         return random.Random(f"{self.seed} {use}")
@@ -98,7 +100,10 @@ class GroupEditor:
 
         facts = {"group": trial.seed[-1], "tied": len(episodes) > 1 and is_tied(rewards)}
         rows = [self._row(trial, episode, grade) | facts for episode, grade in (grades | control).items()]
-        trial.group.episodes = [trained for e in episodes for trained in self._trained(e, grades[e])]
+        for episode in (episode for episode in episodes if self._is_masked(episode, grades[episode])):
+            for turn in episode.own_turns:  # it has weighed in the baseline, and now loses its loss mask
+                turn.trained = False
+        trial.group.episodes = [episode for episode in episodes if episode.transcript.ending != "failed"]
         return rows, lesson
 
     def _grades(self, trial: Trial, episodes: list[Episode]) -> dict[Episode, Grade]:
@@ -114,7 +119,9 @@ class GroupEditor:
     def _join_unsampled(self, trial: Trial, accuracies: Tensor) -> list[Episode]:
         """The reference answer joins the group; a past success replaces the first of a group that all failed."""
         episodes = trial.group.episodes
-        if shaping.all_failed(accuracies) and (replayed := self._experience.replay(trial.key, trial.rng("replay"))):
+        if shaping.all_failed(accuracies) and (
+            replayed := self._experience.replay(trial.key, trial.sample, trial.rng("replay"))
+        ):
             episodes[0], trial.origins[replayed] = replayed, "replay"
         if self._settings.reference_in_group:
             episodes.append(self._reference(trial))
@@ -169,13 +176,13 @@ class GroupEditor:
         rewards = [trial.rubric.step_rewards(episode.transcript) for episode in episodes]
         matches = [[exchange.reward == 1 for exchange in episode.transcript.exchanges] for episode in episodes]
         returns = [shaping.step_returns(*own, discount) for own in zip(rewards, matches, strict=True)]
-        flat = [value for own in returns for value in own]
+        flat = [value for own in returns for value in own if not math.isnan(value)]
         if len(flat) < 2 or stdev(flat) < (settings.min_return_deviation or 0):
             for episode in episodes if flat else ():
                 episode.advantage = 0.0
             return
         for episode, advantages in zip(episodes, shaping.step_advantages(returns), strict=True):
-            for turn, advantage in zip(episode.own_turns, advantages, strict=False):
+            for turn, advantage in zip(episode.own_turns, advantages, strict=True):
                 turn.advantage = (settings.step_advantage or 0) * advantage
 
     def _is_masked(self, episode: Episode, grade: Grade) -> bool:
@@ -183,14 +190,6 @@ class GroupEditor:
         ran_out = transcript.ending == "over_turn" or transcript.exchanges[-1].truncated
         is_void = conduct.has_void_turn(transcript, grade.prediction is not None)
         return ("over_turn" in mask and ran_out) or ("void" in mask and is_void)
-
-    def _trained(self, episode: Episode, grade: Grade) -> list[Episode]:
-        """A masked episode has weighed in the baseline, and now loses its loss mask."""
-        if episode.transcript.ending == "failed":
-            return []
-        for turn in episode.own_turns if self._is_masked(episode, grade) else ():
-            turn.trained = False
-        return [episode, *(replace(branch, advantage=episode.advantage) for branch in episode.branches)]
 
     def _row(self, trial: Trial, episode: Episode, grade: Grade) -> Row:
         is_control = trial.shuffled is not None and episode in trial.shuffled.episodes

@@ -64,16 +64,18 @@ class Learner:
 
     def prepare(self, groups: Sequence[Group]) -> tuple[list[MicroBatch], Totals, bool]:
         """The passes to run here, the whole batch's counts, and whether any rank has a gradient to give."""
-        episodes, kl = [episode for group in groups for episode in group.episodes], self.objective.kl
+        parts = [[part for episode in group.episodes for part in episode.parts()] for group in groups]
         useful = [
-            Group(group.prompt, [e for e in group.episodes if any(e.token_advantages) or (e.trained_tokens and kl)])
-            for group in groups
+            Group(group.prompt, [e for e in own if any(e.token_advantages) or (e.trained_tokens and self.objective.kl)])
+            for group, own in zip(groups, parts, strict=True)
         ]
         batches = shared_micro_batches(useful, self._budget) if self._policy.backbone else plain_micro_batches(useful)
         if self._policy.backbone and sum(map(len, batches)) > sum(bool(group.episodes) for group in useful):
             say_once(f"A group is over train.micro_batch_tokens ({self._budget}), so its prompt is read again.")
-        rollout = self._config.rollout
-        count, tokens, passes = self._sum([len(episodes), sum(e.trained_tokens for e in episodes), len(batches)])
+        rollout, episodes = self._config.rollout, sum(len(group.episodes) for group in groups)
+        count, tokens, passes = self._sum(
+            [episodes, sum(part.trained_tokens for own in parts for part in own), len(batches)]
+        )
         return batches, Totals(int(count), int(tokens), rollout.max_new_tokens * rollout.max_turns), passes > 0
 
     def backward(
@@ -95,7 +97,8 @@ class Learner:
             lengths = torch.tensor([episode.trained_tokens for episode in episodes], device=logprobs.device)
             mask = torch.arange(logprobs.shape[1], device=logprobs.device) < lengths[:, None]
             advantages = pad_sequence([logprobs.new_tensor(e.token_advantages) for e in episodes], batch_first=True)
-            tokens = Tokens(logprobs, fixed[index][0], advantages, mask, fixed[index][1])
+            elsewhere = lengths.new_tensor([episode.tokens_elsewhere for episode in episodes])
+            tokens = Tokens(logprobs, fixed[index][0], advantages, mask, fixed[index][1], elsewhere)
             loss = self.objective.loss(tokens, totals)
             loss.backward()
             sums.update({"loss": loss.item(), **_measure(tokens, [episode.sampler_logprobs for episode in episodes])})

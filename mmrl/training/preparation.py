@@ -17,7 +17,9 @@ from mmrl.training.data import TaskData, load_plan_data
 def prepare(plan: Plan, generated: Path, views: Path) -> tuple[list[list[TaskData]], Family]:
     """Each stage's data and the model's family, with every clip decoded and every prompt checked."""
     data, family = load_plan_data(plan, generated), load_family(plan.model, plan.stages[0].media)
-    for config, entries in zip(plan.stages, data, strict=True):
+    for index, (config, entries) in enumerate(zip(plan.stages, data, strict=True)):
+        if config.train.imitates and not config.rollout.tools and any(s.rollout.tools for s in plan.stages[index:]):
+            _check_no_calls_are_dropped(entries)
         family.limit_media(config.media)
         harness = Harness(family, config.rollout, "imitate" if config.train.imitates else "train", views)
         _check_settings_apply(config, harness, entries)
@@ -29,6 +31,15 @@ def prepare(plan: Plan, generated: Path, views: Path) -> tuple[list[list[TaskDat
                 if config.train.imitates or config.train.objective.reference_in_group:
                     _check_demonstrations(harness, rubric, entry)
     return data, family
+
+
+def _check_no_calls_are_dropped(entries: list[TaskData]) -> None:
+    """Such a cold start would teach the model not to use the tools that it gets later."""
+    for sample in (sample for entry in entries for sample in entry.train.samples if "tool_calls" in sample.extra):
+        raise UserError(
+            f"{sample.where}: has tool_calls, but the stage of sft has no tools, though a later one has. "
+            "Set rollout.tools and rollout.max_turns for all stages."
+        )
 
 
 def _check_settings_apply(config: Config, harness: Harness, entries: list[TaskData]) -> None:
@@ -43,7 +54,12 @@ def _check_settings_apply(config: Config, harness: Harness, entries: list[TaskDa
         raise UserError(
             f"train.temporal_bonus (method {config.train.method}) compares frames, but no sample has a video"
         )
-    if objective.step_advantage and not any(interactive):
+    for shaping, tool_name in (("exploration", "zoom"), ("consistency", "frames")):
+        if objective.shaping == shaping and tool_name not in harness.tools:
+            raise UserError(
+                f"train.shaping {shaping} judges the use of a tool, so it needs rollout.tools: [{tool_name}]"
+            )
+    if objective.step_advantage and not any(getattr(entry.rubric.task, "judges_steps", False) for entry in entries):
         raise UserError("train.step_advantage needs a task that judges each step, such as navigation")
     if objective.reference_in_group and any(interactive):
         raise UserError("train.reference_in_group needs a reference answer, which an interactive task has not")

@@ -80,10 +80,11 @@ class TableLayout:
     name: str
     columns: frozenset[str]
     converter: Callable[[], Convert]  # called once for each table, as a row may refer to an earlier one
+    media_folder: str | None = None  # where the published set has its media, seen from the table
 
 
-def table_layout(name: str, columns: str) -> Callable[[Convert], TableLayout]:
-    return lambda convert: TableLayout(name, frozenset(columns.split()), lambda: convert)
+def table_layout(name: str, columns: str, media_folder: str | None = None) -> Callable[[Convert], TableLayout]:
+    return lambda convert: TableLayout(name, frozenset(columns.split()), lambda: convert, media_folder)
 
 
 def attempt(convert: Callable[..., Any], *arguments: Any) -> Any:

@@ -23,8 +23,12 @@ LETTERED = re.compile(r"^\(?[A-Z][.):]\s+")
 INLINE_OPTION = re.compile(r"\s*\(([A-Z])\)\s*")
 
 
-def _question(text: str, paths: list[str]) -> Fields:
-    """The layouts here mark each image's place with <image>."""
+def _question(text: str, paths: list[str], video: Any = None) -> Fields:
+    """The layouts here mark each image's place with <image>. A video comes first, whichever marker it has."""
+    if video:
+        return {"question": re.sub(f"<video>|{MARKER}", "", text, count=1), "image": paths, "video": video}
+    if "<video>" in text and not paths:
+        raise ValueError("has a <video> marker, but no 'video'")
     markers = text.count(MARKER)
     if markers and markers != len(paths):
         raise ValueError(f"has {markers} {MARKER} markers for {len(paths)} images")
@@ -32,13 +36,9 @@ def _question(text: str, paths: list[str]) -> Fields:
     return {"question": text[leading.end() :] if leading else text.replace(MARKER, IMAGE_MARK), "image": paths}
 
 
-def _with_video(record: Fields, row: Fields) -> Fields:
-    """The video always comes first, so its marker is dropped."""
+def _video_fields(row: Fields) -> Fields:
     video = row.get("video") or row.get("videos") or (row["path"] if row.get("data_type") == "video" else None)
-    if not video:
-        return record
-    question = record["question"].replace("<video>", "", 1)
-    return record | {"question": question, "video": video} | kept(row, " ".join(CLIP_FIELDS))
+    return {"video": video} | kept(row, " ".join(CLIP_FIELDS)) if video else {}
 
 
 def lettered_options(options: Any) -> list[str]:
@@ -54,7 +54,7 @@ def _solution(value: Any) -> Fields:
     return {"answer": answer_text(value) or None, "reasoning": reasoning or None}
 
 
-def chat_turns(turns: Any, images: Any, folder: str) -> Fields:
+def chat_turns(turns: Any, images: Any, folder: str, video: Any = None) -> Fields:
     """One question and its answer, from a chat in LLaVA's or OpenAI's form."""
     texts: dict[str, list[str]] = {"system": [], "user": [], "assistant": []}
     paths = image_paths(images, folder)
@@ -66,7 +66,7 @@ def chat_turns(turns: Any, images: Any, folder: str) -> Fields:
         texts[ROLES.get(role, role)].append(content)
     if len(texts["user"]) != 1 or len(texts["assistant"]) > 1:
         raise ValueError(f"has {len(texts['user'])} questions; a record holds one question and its answer")
-    question = _question(texts["user"][0], paths)
+    question = _question(texts["user"][0], paths, video)
     question["question"] = "\n".join([*texts["system"], question["question"].strip()])
     return question | _solution(next(iter(texts["assistant"]), None))
 
@@ -79,7 +79,8 @@ def _marker(part: Fields) -> str:
 
 def _chat(row: Fields, folder: str) -> Iterator[Fields]:
     turns = row.get("conversations") or row.get("messages") or row["message"]
-    record = _with_video(chat_turns(turns, row.get("image", row.get("images")), folder), row)
+    clip = _video_fields(row)
+    record = clip | chat_turns(turns, row.get("image", row.get("images")), folder, clip.get("video"))
     stated = row.get("solution", row.get("answer"))
     yield record | ({} if stated is None else _solution(stated)) | kept(row, "id width height image_index split")
 
@@ -92,8 +93,10 @@ mm_eureka = table_layout("mm-eureka", "message answer")(_chat)
 def _problem(row: Fields, folder: str) -> Iterator[Fields]:
     columns = ("image", "images", "image_path", *(() if row.get("data_type") == "video" else ("path",)))
     image = next((row[name] for name in columns if row.get(name)), None)
+    clip = _video_fields(row)
     yield {
-        **_with_video(_question(row["problem"], image_paths(image, folder)), row),
+        **clip,
+        **_question(row["problem"], image_paths(image, folder), clip.get("video")),
         **_solution(row["solution"] if "solution" in row else row["answer"]),
         **({"reasoning": re.sub("</?think>", "", row["process"]).strip()} if row.get("process") else {}),  # Video-R1's
         "options": lettered_options(row.get("options")),

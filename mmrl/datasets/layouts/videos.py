@@ -13,8 +13,8 @@ from mmrl.errors import UserError
 from mmrl.files import open_text, read_json
 from mmrl.media.video import SUFFIXES
 
-# Where sets keep their videos, seen from the annotations.
-USUAL_FOLDERS = (".", "videos", "data", "Charades_v1_480", "Charades_v1", "..", "../videos", "../data")
+# Where sets keep their videos, below the annotations' folder or the one that is named.
+USUAL_FOLDERS = (".", "videos", "data", "Charades_v1_480", "Charades_v1")
 CHARADES_LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+?)\s*##(.*)")
 ACTIVITYNET_OPENING = re.compile(r'\s*\{\s*"[^"]+"\s*:\s*\{[^{}]*"(?:timestamps|sentences)"')
 QVHIGHLIGHTS_CLIP_SECONDS = 2
@@ -45,16 +45,17 @@ def _video(folder: str, name: Any) -> str:
 
 @table_layout("qvhighlights", "qid query vid")
 def qvhighlights(row: Fields, folder: str) -> Iterator[Fields]:
-    clips = zip(
-        structured(row.get("relevant_clip_ids")) or (), structured(row.get("saliency_scores")) or (), strict=True
-    )
+    numbers, ratings = (structured(row.get(key)) or () for key in ("relevant_clip_ids", "saliency_scores"))
+    if len(numbers) != len(ratings):
+        raise ValueError(f"has {len(numbers)} relevant_clip_ids, but {len(ratings)} saliency_scores")
+    clips = zip(numbers, ratings, strict=True)
     yield {
         "id": row["qid"],
         "question": row["query"],
         "answer": row.get("relevant_windows"),
         "video": _video(folder, row["vid"]),
         "duration": row.get("duration"),
-        "highlights": [[clip * QVHIGHLIGHTS_CLIP_SECONDS, *ratings] for clip, ratings in clips] or None,
+        "highlights": [[clip * QVHIGHLIGHTS_CLIP_SECONDS, *own] for clip, own in clips] or None,
     }
 
 
@@ -78,7 +79,7 @@ def vsi_bench(row: Fields, folder: str) -> Iterator[Fields]:
     }
 
 
-@table_layout("video-mme", "videoid question options answer")
+@table_layout("video-mme", "videoid question options answer", "../data")
 def video_mme(row: Fields, folder: str) -> Iterator[Fields]:
     yield {
         "id": row.get("question_id"),
@@ -89,7 +90,7 @@ def video_mme(row: Fields, folder: str) -> Iterator[Fields]:
     }
 
 
-@table_layout("tempcompass", "video_id question answer dim")
+@table_layout("tempcompass", "video_id question answer dim", "../videos")
 def tempcompass(row: Fields, folder: str) -> Iterator[Fields]:
     """Options are lines of the question, such as "A. slowly" or "Caption 2: a ball falls". The answer is one."""
     if "mc_question" in row:

@@ -34,6 +34,8 @@ class Toolbox(Environment):
     store: Callable[[Image.Image], ImageFile]
     turns: int = 0
 
+    speaks_as_tool = True
+
     def step(self, response: str) -> Step:
         self.turns += 1
         call = None
@@ -93,6 +95,8 @@ class Toolbox(Environment):
 class ZoomFirst(Toolbox):
     """Two fixed turns: a box, then the answer. In place of an unusable box, the whole image is shown again."""
 
+    speaks_as_tool = False
+
     def step(self, response: str) -> Step:
         self.turns += 1
         if self.turns > 1:
@@ -115,7 +119,8 @@ class ZoomFirst(Toolbox):
     def _written(self, name: str, arguments: Arguments) -> str:
         if "bbox_2d" not in arguments:
             raise ToolError("zoom_first needs a box")
-        return self.scene.view.dialect.box.format(*arguments["bbox_2d"])
+        box = self.scene.view.dialect.box.format(*arguments["bbox_2d"])
+        return box if self.rubric.settings.style == "direct" else f"<answer>{box}</answer>"
 
 
 def _bounded(arguments: Arguments) -> Any:
