@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mmrl.datasets.records import seconds
 from mmrl.datasets.sample import Sample
 from mmrl.datasets.tables import structured
+from mmrl.datasets.values import seconds
 from mmrl.errors import brief
 from mmrl.media.geometry import Span
 

@@ -81,8 +81,9 @@ def hidden_detail(rng: random.Random) -> Example:
     colour = rng.choice(list(COLOURS))
     # A quarter is dots, and the rest is what brings the mean back to grey. The square holds whole cells of one grid.
     left, top, side = (int(length) // period * period for length in (square.x1, square.y1, square.width))
-    in_dot = (np.indices((side, side)) + period - 2) % period < period // 2
-    pixels = np.where(in_dot.all(0)[..., None], COLOURS[colour], np.rint((4 * 120 - np.array(COLOURS[colour])) / 3))
+    ground = np.rint((4 * 120 - np.array(COLOURS[colour])) / 3)
+    in_dot = (np.arange(side) + period - 2) % period < period // 2
+    pixels = np.where(np.outer(in_dot, in_dot)[..., None], COLOURS[colour], ground)
     image.paste(Image.fromarray(pixels.astype(np.uint8)), (left, top))
     call = {"tool": "zoom", "point": [left + side / 2, top + side / 2]}
     return Example("What colour are the dots on the grey square?", colour, [image], {"tool_calls": [call]})

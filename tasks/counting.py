@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mmrl.datasets.records import whole_number
 from mmrl.datasets.sample import Sample
 from mmrl.datasets.tables import structured
+from mmrl.datasets.values import whole_number
 from mmrl.errors import brief
 from mmrl.media.drawing import Canvas
 from mmrl.media.geometry import Point

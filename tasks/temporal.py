@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mmrl.datasets.records import seconds
 from mmrl.datasets.sample import Sample
 from mmrl.datasets.tables import Row, structured
+from mmrl.datasets.values import seconds
 from mmrl.media.drawing import Canvas
 from mmrl.media.geometry import Span
 from mmrl.media.view import View

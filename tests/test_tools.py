@@ -145,7 +145,7 @@ def test_no_call_stops_a_run(tool):
     [
         '<tool_call>\n{"name": "zoom", "arguments": {"bbox_2d": [100, 100, 200, 300]}}\n</tool_call>',
         '<tool_call>{"name": "image_zoom_in_tool", "arguments": "{\\"bbox_2d\\": [100, 100, 200, 300]}"}</tool_call>',
-        '<think>{"tool": "no"}</think><grounding>{"bbox_2d": [100,100,200,300], "source": "original_image"}</grounding>',
+        '<think>{"tool": "no"}</think><grounding>{"bbox_2d": [100,100,200,300],"source":"original_image"}</grounding>',
         "```json\n{'tool': 'zoom', 'bbox': (100, 100, 200, 300), 'source': 0}\n```",
     ],
 )

@@ -11,6 +11,7 @@ from typing import Any
 
 from mmrl.datasets.sample import Sample
 from mmrl.datasets.tables import structured
+from mmrl.datasets.values import frame_rate, positive, seconds, whole_number
 from mmrl.errors import brief
 from mmrl.files import cache_folder, write_cached
 from mmrl.media.geometry import Size
@@ -21,8 +22,6 @@ from mmrl.media.video import Clip
 
 FIELDS = frozenset("id question answer image video options label_set width height image_index".split())
 CLIP_FIELDS = frozenset({"duration", "video_start", "video_end", "fps"})  # mmrl's own only beside a video
-CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,4}):([0-5]\d(?:\.\d{1,9})?)")
-MAX_SECONDS = 1e7
 NO_EXTRA: Mapping[str, Any] = MappingProxyType({})
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -91,7 +90,7 @@ def to_sample(record: Mapping[str, Any], position: int, folder: str, file: str, 
         file=file,
         row=row,
         video=video,
-        duration=_positive(record.get("duration"), "'duration'") if video else None,
+        duration=positive(record.get("duration"), "'duration'") if video else None,
     )
 
 
@@ -127,29 +126,6 @@ def jsonable(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
-def whole_number(value: Any, name: str) -> int:
-    """An integer, also as a spreadsheet writes it ("3", 3.0). "1.000" could be one or a thousand."""
-    if isinstance(value, str) and (match := re.fullmatch(r"\s*([+-]?\d{1,18})(?:[.,]0{1,2})?\s*", value)):
-        return int(match[1])
-    if isinstance(value, str) and re.fullmatch(r"\d(\.\d+)?[eE]\+?\d\d?", value):
-        value = float(value)
-    if isinstance(value, bool) or not (isinstance(value, int) or (isinstance(value, float) and value.is_integer())):
-        raise ValueError(f"{name} should be an integer in plain digits, not {brief(value)}")
-    return int(value)
-
-
-def seconds(value: Any, name: str) -> float:
-    """A number of seconds, also as a spreadsheet writes it ("12,5"), or a time such as 01:05."""
-    text = value.strip() if isinstance(value, str) else ""
-    if clock := CLOCK.fullmatch(text):
-        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
-    if re.fullmatch(r"-?\d{1,9}(?:\.\d{1,20}|,\d{1,2})?(?:[eE][+-]?\d)?", text):
-        value = float(text.replace(",", "."))
-    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < MAX_SECONDS:
-        raise ValueError(f"{name} should be in seconds or mm:ss, not {brief(value)}")
-    return float(value)
-
-
 def store_image(content: bytes) -> str:
     """Give an image that a table embeds a file of its own, so that it can be read lazily like any other."""
     digest = hashlib.sha256(content).hexdigest()[:32]
@@ -183,27 +159,11 @@ def _clip(record: Mapping[str, Any], folder: str) -> Clip | None:
     video = video[0] if isinstance(video, list) and len(video) == 1 else video
     video = video.get("path") if isinstance(video, dict) else video  # as the `datasets` library stores a video
     start = seconds(record.get("video_start") or 0, "'video_start'")
-    end = _positive(record.get("video_end"), "'video_end'")
+    end = positive(record.get("video_end"), "'video_end'")
     if start < 0 or (end is not None and end <= start):
         raise ValueError(f"'video_start' and 'video_end' should be in order from 0, not {start:g} and {end}")
     path = _path(video, folder, "'video' should be the path of one file or of a folder of frames")
-    return Clip(path, start, end, _rate(record.get("fps")))
-
-
-def _rate(value: Any) -> float | None:
-    """Also as FFmpeg writes it: 30000/1001."""
-    if isinstance(value, str) and (fraction := re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", value)):
-        value = int(fraction[1]) / int(fraction[2])
-    try:
-        return _positive(value, "'fps'")
-    except ValueError:
-        raise ValueError(f"'fps' should be a number above 0, not {brief(value)}") from None
-
-
-def _positive(value: Any, name: str) -> float | None:
-    if value is not None and (value := seconds(value, name)) <= 0:
-        raise ValueError(f"{name} should be above 0, not {value:g}")
-    return None if value is None else float(value)
+    return Clip(path, start, end, frame_rate(record.get("fps")))
 
 
 @functools.lru_cache(maxsize=64)

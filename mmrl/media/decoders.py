@@ -1,8 +1,7 @@
-"""Reading video files and folders of frames. This can hang or crash, so it runs in `video_worker` alone."""
+"""Reading video files. This can hang or crash, so it runs in `video_worker` alone."""
 
 import hashlib
 import math
-import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import av
 from PIL import Image
 
 from mmrl.media.geometry import Size
-from mmrl.media.images import MAX_IMAGE_PIXELS, find_images, image_size, load_image
+from mmrl.media.images import MAX_IMAGE_PIXELS
 from mmrl.media.video import TOLERANCE, on_screen
 
 Heartbeat = Callable[[], None]  # tells the watchdog of progress
@@ -34,7 +33,9 @@ def probe_file(path: str, heartbeat: Heartbeat) -> tuple[Size, float, str]:
         stretched = Size(round(first.width * (reader.stream.sample_aspect_ratio or 1)), first.height)
         size = Size(*stretched[::-1]) if _orientation(first)[0] else stretched
         stated, is_of_video = reader.stated_end()
-    ends = (_ends(path, stated - TAIL_SECONDS, heartbeat) if stated > TAIL_SECONDS else None) or _ends(path, 0, heartbeat)
+    ends = (_ends(path, stated - TAIL_SECONDS, heartbeat) if stated > TAIL_SECONDS else None) or _ends(
+        path, 0, heartbeat
+    )
     if ends is None:
         raise ValueError("it has no frames with timestamps")
     video_end, any_end, last_length = ends
@@ -83,22 +84,6 @@ def decord_frames(path: str, moments: Sequence[float], heartbeat: Heartbeat) -> 
         raise ValueError("it would give the wrong frames of this file; use the decoder pyav")
     for index in on_screen(times, moments):
         yield times[index], Image.fromarray(video.get_batch([index]).asnumpy()[0])
-
-
-def probe_folder(path: str, fps: float, heartbeat: Heartbeat) -> tuple[Size, float, str]:
-    files, digest = _frame_files(path), hashlib.sha256()
-    if not files:
-        raise ValueError("the folder holds no images")
-    for file in files:
-        digest.update(hashlib.sha256(file.read_bytes()).digest())
-        heartbeat()
-    return image_size(files[0]), len(files) / fps, digest.hexdigest()[:24]
-
-
-def folder_frames(path: str, fps: float, moments: Sequence[float]) -> TimedFrames:
-    files = _frame_files(path)
-    for index in on_screen([index / fps for index in range(len(files))], moments):
-        yield index / fps, load_image(files[index])
 
 
 class _Reader:
@@ -179,7 +164,7 @@ class _Reader:
         options = {"format_whitelist": FORMATS, "protocol_whitelist": "file", "max_pixels": str(MAX_IMAGE_PIXELS)}
         self.container: Any = av.open(self._path, options=options, metadata_errors="ignore")
         self.stream: Any = self.container.streams.best("video")
-        if self.stream is None or self.stream.codec_context is None:
+        if getattr(self.stream, "codec_context", None) is None:
             raise ValueError("it has no video stream that FFmpeg can decode")
         self.stream.thread_count = 1  # files are decoded side by side
         self._is_avi = self.container.format.name == "avi"
@@ -228,12 +213,3 @@ def _sampled_digest(path: str) -> str:
             file.seek(size * block // DIGEST_BLOCKS)
             digest.update(file.read(min(DIGEST_BLOCK_BYTES, size // DIGEST_BLOCKS + 1)))
     return digest.hexdigest()[:24]
-
-
-def _frame_files(folder: str) -> list[Path]:
-    """By the numbers in their names, so that 10.jpg follows 9.jpg."""
-
-    def natural(file: Path) -> list[str | int]:
-        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", file.name))]
-
-    return sorted((file for file in find_images(Path(folder)) if file.parent == Path(folder)), key=natural)

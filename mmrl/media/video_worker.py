@@ -15,11 +15,11 @@ from PIL import Image
 
 from mmrl.errors import UserError
 from mmrl.files import write_cached
-from mmrl.media import decoders
+from mmrl.media import decoders, frame_folders
 
 
 def probe(heartbeat: decoders.Heartbeat, path: str, fps: float | None) -> Any:
-    return decoders.probe_folder(path, fps, heartbeat) if fps else decoders.probe_file(path, heartbeat)
+    return frame_folders.probe_folder(path, fps, heartbeat) if fps else decoders.probe_file(path, heartbeat)
 
 
 def decode(
@@ -34,7 +34,7 @@ def decode(
     """Each distinct frame's time and digest. The frame is written to `folder` under that digest."""
     read = decoders.decord_frames if decoder == "decord" else decoders.pyav_frames
     digests: dict[float, str] = {}
-    for seconds, image in decoders.folder_frames(path, fps, moments) if fps else read(path, moments, heartbeat):
+    for seconds, image in frame_folders.folder_frames(path, fps, moments) if fps else read(path, moments, heartbeat):
         if seconds not in digests:
             content = io.BytesIO()
             image.resize(size, Image.Resampling.BICUBIC).save(content, "PNG", compress_level=1)

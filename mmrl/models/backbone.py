@@ -9,8 +9,8 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from mmrl.models.family import SharedFamily
 from mmrl.models.prompt import Picture, Segment
+from mmrl.models.shared_family import SharedFamily
 from mmrl.models.vision import VisionEncoder
 
 if TYPE_CHECKING:

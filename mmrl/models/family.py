@@ -1,26 +1,22 @@
-"""What mmrl knows about an architecture: little for any model, and enough to share the prompt for some."""
+"""What mmrl knows about any model: the size at which it sees media, and how its prompts are made."""
 
 import dataclasses
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import torch
 from PIL import Image
-from torch import Tensor
 from transformers.video_utils import VideoMetadata
 
 from mmrl.config.schema import MediaSettings
 from mmrl.datasets.sample import Sample
-from mmrl.errors import UserError
 from mmrl.media.frame_store import FrameStore
 from mmrl.media.geometry import Size
 from mmrl.media.probe import ImageFile
 from mmrl.media.video import Clip, Frames
 from mmrl.media.view import Coords, Dialect, View
 from mmrl.models.chat import Chat
-from mmrl.models.prompt import Media, Part, Picture, Prompt, Segment
+from mmrl.models.prompt import Media, Part, Picture, Prompt
 
 MAX_ASPECT_RATIO = 100
 MIN_FRAME_PIXELS = 64 * 64
@@ -105,7 +101,7 @@ class Family:
         """`messages` has an image part in the place of each of `media`."""
         frames = next((item for item in media if isinstance(item, Frames)), None)
         pictures = tuple(part for item in media for part in self._parts(item) if isinstance(part, Picture))
-        messages = _filled(messages, [self.processor_parts(item) for item in media])
+        messages = filled(messages, [self.processor_parts(item) for item in media])
         inputs = self.process(messages, frames)
         return Prompt(inputs["input_ids"][0].tolist(), pictures, messages, inputs, frames)
 
@@ -142,70 +138,6 @@ class Family:
         return int(expanded) - len(self.chat.prompt_ids([{"role": "user", "content": [{"type": "image"}]}])) + 1
 
 
-class SharedFamily(Family, ABC):
-    """An architecture whose vision tower and language model mmrl drives apart. Tests prove the result equal."""
-
-    @abstractmethod
-    def image_ids(self, size: Size) -> list[int]:
-        """What the processor expands an image's placeholder to."""
-
-    def fitted_size(self, size: Size) -> Size:
-        """The processor does the resizing here, so that a saved model behaves alike in plain transformers."""
-        return widened(size, MAX_ASPECT_RATIO)
-
-    def picture_ids(self, picture: Picture) -> list[int]:
-        return self.image_ids(picture.size)
-
-    def placeholder(self, picture: Picture) -> Part:
-        return {"type": "image"}
-
-    @property
-    def placeholder_ids(self) -> tuple[int, ...]:
-        """The ids that vision features replace."""
-        return (self.config.image_token_id,)
-
-    def prompt(self, messages: Messages, media: Sequence[Media], tools: Messages | None = None) -> Prompt:
-        if not self.shared:
-            return super().prompt(messages, media)
-        messages, pictures = self._with_placeholders(messages, media)
-        return Prompt(self._expanded(self.chat.prompt_ids(messages, tools), pictures), pictures, messages)
-
-    def follow_up(self, message: dict[str, Any], media: Sequence[Media]) -> Segment:
-        """A message that follows the model's turn, up to where its next turn begins."""
-        (message,), pictures = self._with_placeholders([message], media)
-        return Segment(self._expanded(self.chat.follow_up_ids(message), pictures), pictures)
-
-    def pixels(self, picture: Picture) -> dict[str, Tensor]:
-        """The vision tower's inputs. Those of several pictures concatenate along the first axis."""
-        return dict(self.processor.image_processor(images=[self.open(picture.files[0])], return_tensors="pt"))
-
-    @abstractmethod
-    def encode(self, model: Any, pixels: dict[str, Tensor]) -> Tensor:
-        """[image tokens, layers that take them, hidden] for concatenated `pixels`."""
-
-    def positions(self, model: Any, segment: Segment) -> Tensor:
-        """[axes, tokens], counted from 0. What follows the segment starts one past the largest."""
-        return torch.arange(len(segment.ids))[None]
-
-    def language_inputs(self, positions: Tensor, is_image: Tensor, features: Tensor | None) -> dict[str, Any]:
-        """The language model's arguments beside the embeddings, from positions of shape [axes, rows, tokens]."""
-        return {"position_ids": positions[0]}
-
-    def _count_image_tokens(self, size: Size) -> int:
-        return len(self.image_ids(size))
-
-    def _with_placeholders(self, messages: Messages, media: Sequence[Media]) -> tuple[Messages, tuple[Picture, ...]]:
-        laid_out = [self._parts(item) for item in media]
-        contents = [[self.placeholder(p) if isinstance(p, Picture) else p for p in parts] for parts in laid_out]
-        return _filled(messages, contents), tuple(p for parts in laid_out for p in parts if isinstance(p, Picture))
-
-    def _expanded(self, ids: list[int], pictures: Sequence[Picture]) -> list[int]:
-        placeholders, waiting = self.placeholder_ids, iter(pictures)
-        if sum(id_ in placeholders for id_ in ids) != len(pictures):
-            raise UserError(f"{self.chat.tokenizer.name_or_path}: its chat template leaves out an image or a video")
-        return [new for id_ in ids for new in (self.picture_ids(next(waiting)) if id_ in placeholders else (id_,))]
-
-
 def text_part(text: str) -> Part:
     return {"type": "text", "text": text}
 
@@ -216,7 +148,7 @@ def video_metadata(frames: Frames) -> VideoMetadata:
     return VideoMetadata(round(1000 * duration), 1000, duration=round(duration, 3), frames_indices=indices)
 
 
-def _filled(messages: Messages, contents: Sequence[list[Part]]) -> Messages:
+def filled(messages: Messages, contents: Sequence[list[Part]]) -> Messages:
     """With each image part replaced by the next of `contents`."""
     waiting = iter(contents)
     return [

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from mmrl.media.geometry import Size
 from mmrl.media.view import Dialect
-from mmrl.models.family import SharedFamily
 from mmrl.models.prompt import Picture
+from mmrl.models.shared_family import SharedFamily
 
 MAX_TILES = 12
 

@@ -15,11 +15,12 @@ from mmrl.console import say
 from mmrl.errors import UserError, suggestion
 from mmrl.files import read_json
 from mmrl.models.chat import Chat
-from mmrl.models.family import Family, SharedFamily
+from mmrl.models.family import Family
 from mmrl.models.internvl import InternVL
 from mmrl.models.manifest import model_location, read_manifest, weights_stamp
 from mmrl.models.policy import Policy, language_module_names
 from mmrl.models.qwen import Qwen2VL, Qwen3VL, Qwen25VL
+from mmrl.models.shared_family import SharedFamily
 from mmrl.models.smolvlm import SmolVLM
 from mmrl.models.tiny import TINY_MODELS, tiny_folder
 

@@ -10,8 +10,9 @@ from transformers import GenerationConfig
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from mmrl.models.backbone import Backbone
-from mmrl.models.family import Family, SharedFamily
+from mmrl.models.family import Family
 from mmrl.models.manifest import Manifest, weights_stamp
+from mmrl.models.shared_family import SharedFamily
 
 
 def language_module_names(model: Any) -> set[str]:

@@ -14,8 +14,9 @@ from mmrl.media.geometry import Size
 from mmrl.media.probe import ImageFile
 from mmrl.media.video import Frames
 from mmrl.media.view import Dialect
-from mmrl.models.family import MAX_ASPECT_RATIO, SharedFamily, text_part, video_metadata, widened
+from mmrl.models.family import MAX_ASPECT_RATIO, text_part, video_metadata, widened
 from mmrl.models.prompt import Media, Part, Picture, Segment
+from mmrl.models.shared_family import SharedFamily
 
 JSON_BOX = '{{"bbox_2d": [{}, {}, {}, {}]}}'
 JSON_POINT = '{{"point_2d": [{}, {}]}}'

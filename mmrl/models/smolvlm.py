@@ -7,8 +7,9 @@ from torch import Tensor
 
 from mmrl.media.geometry import Size
 from mmrl.media.video import Frames
-from mmrl.models.family import SharedFamily, text_part, video_metadata
+from mmrl.models.family import text_part, video_metadata
 from mmrl.models.prompt import Part, Picture
+from mmrl.models.shared_family import SharedFamily
 
 MAX_TILES_PER_SIDE = 4
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from mmrl.models.family import SharedFamily
 from mmrl.models.prompt import Picture
+from mmrl.models.shared_family import SharedFamily
 
 if TYPE_CHECKING:
     from mmrl.models.policy import Policy

@@ -8,8 +8,9 @@ from mmrl.errors import UserError, raise_problems
 from mmrl.media.frame_store import for_each_clip
 from mmrl.media.video import Frames
 from mmrl.models.chat import conversation
-from mmrl.models.family import Family, SharedFamily
+from mmrl.models.family import Family
 from mmrl.models.prompt import Picture
+from mmrl.models.shared_family import SharedFamily
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
 from mmrl.scoring.rubric import Rubric

@@ -15,8 +15,9 @@ from mmrl.errors import ScorerError, UserError, brief
 from mmrl.media.probe import stored_image
 from mmrl.media.video import Frames
 from mmrl.models.chat import conversation
-from mmrl.models.family import Family, SharedFamily
+from mmrl.models.family import Family
 from mmrl.models.prompt import Media, Prompt
+from mmrl.models.shared_family import SharedFamily
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.environment import Environment, EnvironmentFault, Observation, Step
 from mmrl.rollout.episode import Episode, Group, Turn

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from mmrl.datasets.records import seconds
 from mmrl.datasets.tables import structured
+from mmrl.datasets.values import seconds
 from mmrl.errors import brief
 from mmrl.media.geometry import Span
 
@@ -15,8 +15,8 @@ _UNIT = r"(?:\s?(?:seconds?|secs?|s)\b|秒)?"
 _CLEAR_LINK = (
     r"""["'>\]]?(?:\s{0,9}(?:[-–—~到至]|-{1,2}>)\s{0,20}"""
     r"""|[\s,;."']{1,40}(?:and\s)?(?:it\s)?(?:(?:lasts|continues)\s)?"""
-    r"""(?:to|until|till|through|(?:end|finish|stop)(?:e?s|ed|ing)?(?:[ _]time)?(?:\s(?:at|is))?)["']?\s?[:=]?\s{0,9})"""
-    r"""(?:second\s|about\s|around\s)?["'<\[]?"""
+    r"""(?:to|until|till|through|(?:end|finish|stop)(?:e?s|ed|ing)?(?:[ _]time)?(?:\s(?:at|is))?)"""
+    r"""["']?\s?[:=]?\s{0,9})(?:second\s|about\s|around\s)?["'<\[]?"""
 )
 _LOOSE_LINK = r"""["']?(?:\s{0,9},\s{0,20}|\s{1,9}(?:and\s{1,9})?)["']?"""  # these also join numbers that are no times
 _SPANS = [re.compile(rf"({_TIME}){_UNIT}{link}({_TIME})", re.IGNORECASE) for link in (_CLEAR_LINK, _LOOSE_LINK)]

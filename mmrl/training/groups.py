@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from statistics import stdev
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from mmrl.config.presets import VIDEO_R1_LENGTHS
 from mmrl.config.schema import Config
 from mmrl.datasets.sample import Sample
 from mmrl.objectives import shaping
@@ -18,6 +16,7 @@ from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.harness import Harness
 from mmrl.scoring import conduct
 from mmrl.scoring.rubric import Grade, Rubric
+from mmrl.training.bonuses import accuracies_of, with_bonuses, with_gaps
 from mmrl.training.data import TaskData
 from mmrl.training.experience import Experience, Lesson
 from mmrl.training.rows import Row, answer_row
@@ -79,7 +78,7 @@ class GroupEditor:
         """Give each episode its advantage, and leave in the group what the learner is to see."""
         settings, sampled = self._settings, list(trial.group.episodes)
         grades = self._grades(trial, sampled)
-        accuracies = _tensor([grades[episode].terms["accuracy"] for episode in sampled])
+        accuracies = accuracies_of(grades.values())
         lesson = None
         if self._experience.in_use and not accuracies.isnan().all():
             successes = [e for e, accuracy in zip(sampled, accuracies, strict=True) if accuracy > shaping.RIGHT_ENOUGH]
@@ -88,10 +87,10 @@ class GroupEditor:
         grades |= self._grades(trial, self._join_unsampled(trial, accuracies))
 
         episodes = trial.group.episodes
-        grades |= self._with_bonuses(trial, {episode: grades[episode] for episode in episodes}, control)
-        rewards = _tensor([grades[episode].reward for episode in episodes])
+        grades |= with_bonuses(settings, trial.rubric, trial.sample, {e: grades[e] for e in episodes}, control)
+        rewards = with_gaps(grades[episode].reward for episode in episodes)
         if settings.shaping == "soft":
-            accuracies = _tensor([grades[episode].terms["accuracy"] for episode in episodes])
+            accuracies = accuracies_of(grades[episode] for episode in episodes)
             rewards = rewards + trial.rubric.weights["accuracy"] * (shaping.softened(accuracies) - accuracies)
         for episode, advantage in zip(episodes, self._advantage(rewards).tolist(), strict=True):
             episode.advantage = advantage
@@ -138,38 +137,6 @@ class GroupEditor:
             episode.own_turns[-1] = episode.turns[-1]
         return episode
 
-    def _with_bonuses(
-        self, trial: Trial, grades: dict[Episode, Grade], control: dict[Episode, Grade]
-    ) -> dict[Episode, Grade]:
-        settings, weights = self._settings, trial.rubric.weights
-        accuracies = _tensor([grade.terms["accuracy"] for grade in grades.values()])
-        bonuses: dict[str, list[float]] = {}
-        if settings.temporal_bonus and control:
-            shuffled = _tensor([grade.terms["accuracy"] for grade in control.values()])
-            earned = shaping.needs_order(accuracies, shuffled, settings.temporal_ratio)
-            bonuses["temporal_bonus"] = (settings.temporal_bonus * earned.double()).tolist()
-        if settings.length_bonus:
-            lengths = torch.tensor([episode.trained_tokens for episode in grades])
-            earned = shaping.has_good_length(accuracies, lengths, *(settings.length_range or VIDEO_R1_LENGTHS))
-            bonuses["length_bonus"] = (settings.length_bonus * earned.double()).tolist()
-        if settings.shaping == "exploration":
-            bonuses["exploration_bonus"] = [
-                weights["format"]
-                * (grade.terms["format"] or 0)
-                * 0.2
-                * max(conduct.distinct_looks(e.transcript) - 1, 0)
-                for e, grade in grades.items()
-            ]
-        if settings.shaping == "consistency" and (clip := trial.sample.video):
-            bonuses["consistency_bonus"] = [
-                (grade.reward or 0) * (conduct.frame_search_factor(e.transcript, trial.sample.question, clip.span) - 1)
-                for e, grade in grades.items()
-            ]
-        return {
-            episode: grade.plus({name: values[index] for name, values in bonuses.items()})
-            for index, (episode, grade) in enumerate(grades.items())
-        }
-
     def _add_step_advantages(self, trial: Trial, episodes: list[Episode]) -> None:
         settings = self._settings
         discount = STEP_DISCOUNT if settings.step_discount is None else settings.step_discount
@@ -205,7 +172,3 @@ class GroupEditor:
             facts["masked"] = True
         row = answer_row(trial.entry.name, trial.shown, episode.transcript, grade)
         return row | facts | ({"origin": origin} if origin else {})
-
-
-def _tensor(values: list[float | None]) -> Tensor:
-    return torch.tensor([torch.nan if value is None else value for value in values], dtype=torch.float64)

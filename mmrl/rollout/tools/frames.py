@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mmrl.datasets.records import seconds
 from mmrl.datasets.sample import Sample
+from mmrl.datasets.values import seconds
 from mmrl.media.view import View
 from mmrl.rollout.environment import Observation
 from mmrl.rollout.tools.base import Arguments, Scene, Tool, ToolError

@@ -1,0 +1,48 @@
+"""Numbers in records, as people and spreadsheets write them. Each raises ValueError for anything else."""
+
+import re
+from typing import Any
+
+from mmrl.errors import brief
+
+CLOCK = re.compile(r"(?:(\d{1,3}):)?(\d{1,4}):([0-5]\d(?:\.\d{1,9})?)")
+MAX_SECONDS = 1e7
+
+
+def whole_number(value: Any, name: str) -> int:
+    """An integer, also as a spreadsheet writes it ("3", 3.0). "1.000" could be one or a thousand."""
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*([+-]?\d{1,18})(?:[.,]0{1,2})?\s*", value)):
+        return int(match[1])
+    if isinstance(value, str) and re.fullmatch(r"\d(\.\d+)?[eE]\+?\d\d?", value):
+        value = float(value)
+    if isinstance(value, bool) or not (isinstance(value, int) or (isinstance(value, float) and value.is_integer())):
+        raise ValueError(f"{name} should be an integer in plain digits, not {brief(value)}")
+    return int(value)
+
+
+def seconds(value: Any, name: str) -> float:
+    """A number of seconds, also as a spreadsheet writes it ("12,5"), or a time such as 01:05."""
+    text = value.strip() if isinstance(value, str) else ""
+    if clock := CLOCK.fullmatch(text):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
+    if re.fullmatch(r"-?\d{1,9}(?:\.\d{1,20}|,\d{1,2})?(?:[eE][+-]?\d)?", text):
+        value = float(text.replace(",", "."))
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < MAX_SECONDS:
+        raise ValueError(f"{name} should be in seconds or mm:ss, not {brief(value)}")
+    return float(value)
+
+
+def frame_rate(value: Any) -> float | None:
+    """Also as FFmpeg writes it: 30000/1001."""
+    if isinstance(value, str) and (fraction := re.fullmatch(r"(\d{1,9})/([1-9]\d{0,8})", value)):
+        value = int(fraction[1]) / int(fraction[2])
+    try:
+        return positive(value, "'fps'")
+    except ValueError:
+        raise ValueError(f"'fps' should be a number above 0, not {brief(value)}") from None
+
+
+def positive(value: Any, name: str) -> float | None:
+    if value is not None and (value := seconds(value, name)) <= 0:
+        raise ValueError(f"{name} should be above 0, not {value:g}")
+    return None if value is None else float(value)
