@@ -12,10 +12,11 @@ data:
 rollout:
   group_size: 8
   max_new_tokens: 16
+  batch_size: 128
   max_turns: 2
   tools: [zoom]
   tool_options: {zoom: {window: 64, enlarge_to: 0}}
 stages:
-  - data: [{<<: *dots, train: {generate: 300}}]
-    train: {method: sft, steps: 300, prompts_per_step: 16, lr: 1.0e-3, warmup_steps: 20, save_every: 150}
-  - train: {method: grpo, steps: 150, prompts_per_step: 8, lr: 1.5e-4, warmup_steps: 10, schedule: linear}
+  - data: [{<<: *dots, train: {generate: 150}}]
+    train: {method: sft, steps: 450, prompts_per_step: 16, lr: 1.0e-3, warmup_steps: 20, save_every: 150}
+  - train: {method: grpo, steps: 200, prompts_per_step: 16, lr: 2.5e-4, warmup_steps: 10, schedule: linear}

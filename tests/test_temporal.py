@@ -29,7 +29,7 @@ def test_qvhighlights_published_figures(shared_data):
 
 
 def test_a_missing_submission_row_counts_as_wrong_for_highlights_too():
-    row = {"query": "?", "vid": "a", "duration": 4, "relevant_windows": [[0, 2]], "relevant_clip_ids": [0]}
+    row = {"query": "?", "vid": "a", "duration": 4, "relevant_windows": [[0, 2]], "relevant_clip_ids": ["0"]}
     write_lines("d.jsonl", [row | {"qid": qid, "saliency_scores": [[4, 4, 4]]} for qid in (1, 2)])
     write_lines("p.jsonl", [{"qid": 1, "pred_relevant_windows": [[0, 2, 0.9]], "pred_saliency_scores": [1, 0]}])
     assert set(mmrl.score("p.jsonl", task="temporal", data="d.jsonl").metrics.values()) == {0.5}
@@ -94,7 +94,8 @@ def test_several_spans_are_matched_one_to_one_and_hedging_costs():
 
 
 @pytest.mark.parametrize(
-    "answer", [[65, 70.5], "[65, 70.5]", "65 to 70.5", "01:05-01:10.5", ["1:05", "70,5"], [[65, 70.5]]]
+    "answer",
+    [[65, 70.5], "[65, 70.5]", "65 to 70.5", "01:05-01:10.5", ["1:05", "70,5"], ["6.5E+01", "70.5"], [[65, 70.5]]],
 )
 def test_a_label_as_users_type_it(answer):
     assert reward("temporal", answer, "65 to 70.5") == 1

@@ -25,7 +25,7 @@ def seconds(value: Any, name: str) -> float:
     text = value.strip() if isinstance(value, str) else ""
     if clock := CLOCK.fullmatch(text):
         return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
-    if re.fullmatch(r"-?\d{1,9}(?:\.\d{1,20}|,\d{1,2})?(?:[eE][+-]?\d)?", text):
+    if re.fullmatch(r"-?\d{1,9}(?:\.\d{1,20}|,\d{1,2})?(?:[eE][+-]?\d\d?)?", text):
         value = float(text.replace(",", "."))
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < MAX_SECONDS:
         raise ValueError(f"{name} should be in seconds or mm:ss, not {brief(value)}")

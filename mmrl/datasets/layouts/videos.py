@@ -9,6 +9,7 @@ from typing import Any
 from mmrl.datasets.layouts.base import Fields, FolderLayout, Record, Request, attempt, kept, table_layout
 from mmrl.datasets.layouts.questions import lettered_options
 from mmrl.datasets.tables import read_rows, structured
+from mmrl.datasets.values import whole_number
 from mmrl.errors import UserError
 from mmrl.files import open_text, read_json
 from mmrl.media.video import SUFFIXES
@@ -48,7 +49,9 @@ def qvhighlights(row: Fields, folder: str) -> Iterator[Fields]:
     numbers, ratings = (structured(row.get(key)) or () for key in ("relevant_clip_ids", "saliency_scores"))
     if len(numbers) != len(ratings):
         raise ValueError(f"has {len(numbers)} relevant_clip_ids, but {len(ratings)} saliency_scores")
-    clips = zip(numbers, ratings, strict=True)
+    clips = [
+        (whole_number(number, "a clip's id"), map(float, own)) for number, own in zip(numbers, ratings, strict=True)
+    ]
     yield {
         "id": row["qid"],
         "question": row["query"],
