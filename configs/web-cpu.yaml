@@ -7,10 +7,10 @@ data:
     task: web
     task_options: {page: miniwob/click-test, browsers: 2, settle: 0}
     train: {generate: 1000}
-    eval: {generate: 400}
+    eval: {generate: 300}
     template: "{question}"  # a model without language has no use for the instruction
 rollout: {group_size: 8, max_new_tokens: 16, max_turns: 2}
 stages:
-  - data: [{<<: *button, task_options: {page: miniwob/click-test, clicks: ["#subbtn"]}, train: {generate: 100}}]
-    train: {method: sft, steps: 200, prompts_per_step: 16, lr: 1.0e-3, warmup_steps: 20, save_every: 100}
+  - data: [{<<: *button, task_options: {page: miniwob/click-test, clicks: ["#subbtn"]}, train: {generate: 20}}]
+    train: {method: sft, steps: 150, prompts_per_step: 16, lr: 1.0e-3, warmup_steps: 20, save_every: 100}
   - train: {method: grpo, steps: 60, prompts_per_step: 8, lr: 2.0e-4, warmup_steps: 5, schedule: linear}
