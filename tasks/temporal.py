@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -51,6 +51,11 @@ class Temporal(Task[Moments]):
     def timed(self) -> bool:
         return True
 
+    def derive(self, sample: Sample, flaws: Counter[str]) -> Iterable[Sample]:
+        if sample.answer is None and {"start", "end"} <= sample.extra.keys():  # as a spreadsheet holds a span
+            sample.answer = [sample.extra["start"], sample.extra["end"]]
+        return (sample,)
+
     def read_answer(self, sample: Sample) -> Moments:
         if self.highlights or "highlights" in sample.extra:
             highlights.ratings(sample)
@@ -63,7 +68,7 @@ class Temporal(Task[Moments]):
             where = f"empty, or outside the clip from {shown.start:g} to {shown.end:g} seconds"
             raise Flaw("span empty or outside the video", f"span {list(spans[0])} is {where}")
         flaws.update(["span empty or outside the video, span skipped"] * (len(spans) - len(kept)))
-        flaws.update(["span over the video's end, clipped"] * sum(span not in spans for span in kept))
+        flaws.update(["span over the clip's edge, clipped"] * sum(span not in spans for span in kept))
         return Moments(kept)
 
     def instruction(self, sample: Sample, view: View) -> str:
@@ -136,6 +141,8 @@ class Temporal(Task[Moments]):
         return ", ".join(" to ".join(write_time(time, self.clock) for time in span) for span in spans)
 
     def draw(self, canvas: Canvas, answer: Moments) -> None:
+        for span in answer.spans:
+            canvas.span(span)
         canvas.caption(", ".join(f"{span.start:g} to {span.end:g} s" for span in answer.spans))
 
     def generate(self, rng: random.Random) -> Example:

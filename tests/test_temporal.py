@@ -46,7 +46,7 @@ def test_a_missing_submission_row_counts_as_wrong_for_highlights_too():
 )
 def test_published_annotations_read_whole(shared_data, path, count, clipped):
     dataset = load("temporal", shared_data / path, "sizes")
-    assert len(dataset.samples) == count and dataset.flaws == {"span over the video's end, clipped": clipped}
+    assert len(dataset.samples) == count and dataset.flaws == {"span over the clip's edge, clipped": clipped}
     assert all(0 <= s.answer.spans[0].start < s.answer.spans[0].end <= s.duration for s in dataset.samples)
 
 
@@ -204,3 +204,12 @@ def test_the_dots_cannot_be_seen_at_the_input_size():
         small = np.asarray(image.resize((96, 96), Image.Resampling.BICUBIC), int)
         assert np.abs(small[int(y / 8) - 5 : int(y / 8) + 5, int(x / 8) - 5 : int(x / 8) + 5] - 120).max() <= 2
         assert np.ptp(np.asarray(image.crop((x - 8, y - 8, x + 8, y + 8))), axis=2).max() > 100
+
+
+def test_a_spreadsheet_with_start_and_end_columns_and_its_contact_sheet():
+    numbered_clip("a.mp4", range(9), rate=1)
+    Path("d.csv").write_text("Video;Question;Start;End\na.mp4;When?;3,0;00:06\n")
+    assert load("temporal", "d.csv").samples[0].answer.spans == [(3, 6)]
+    sheet = np.asarray(Image.open(cli_json("data", "check", "--task", "temporal", "--data", "d.csv")["sheet"]))
+    marked = (sheet[:, 4] == (0, 200, 83)).all(1)  # down the left edge, only the second row of frames is outlined
+    assert marked[100:170].all() and not marked[30:85].any() and not marked[190:].any()

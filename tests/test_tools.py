@@ -246,6 +246,7 @@ def test_a_user_s_tool_is_imitated_saved_with_the_model_and_keeps_its_views(monk
         cli_json(*evaluate)["metrics"]["accuracy"] == 1
         and cli_json(*evaluate, "--tool", "none")["metrics"]["accuracy"] == 0
     )
+    assert cli_json(*evaluate)["episodes"]["turns"] == 2 and "no sample" in run_cli(*evaluate, "--tool", "frames").err
     assert len(mmrl.predict("run", "a.png", "p.jsonl")[0]["episode"]["turns"]) == 2
     monkeypatch.setenv("MMRL_CACHE", str(tmp_path / "another-machine"))
     assert "runs no code that a model names" in run_cli(*evaluate).err
@@ -288,3 +289,15 @@ def test_smolvlm2_completes_zoom_episodes_on_photographs(shared_data):
     rows = read_lines("run/rollouts/step-000001.jsonl")
     assert (step["turns"], step["over_turn"]) == (2, 0) and step["logprob_gap"] < 1e-3
     assert all(row["episode"]["turns"][0]["views"] for row in rows)
+
+
+def test_data_check_tries_recorded_calls():
+    calls = [
+        [{"tool": "zoom", "bbox": [2000, 0, 3000, 9]}],
+        [{"tool": "frames", "start": 1, "end": 2}],
+        [{"tool": "zom"}],
+    ]
+    write_lines("d.jsonl", [picture() | {"tool_calls": own} for own in calls])
+    result = run_cli("data", "check", "--task", "qa", "--data", "d.jsonl")
+    assert result.code == 2 and "row 1: tool call 1" in result.err and "row 2: tool call 1" in result.err
+    assert "'zom', which is not a built-in tool" in result.out

@@ -211,3 +211,18 @@ def test_the_guide_s_task_trains():
     data = [{"task": "parity.py:Parity", "task_options": {"most": 3}, "train": {"generate": 4}}]
     assert "Its reward: 1.000" in mmrl.dry_run(tiny_config(data=data))
     assert mmrl.train(tiny_config(data=data, train={"method": "sft", "steps": 1})).metrics[0]["grad_norm"] > 0
+
+
+def test_what_an_earlier_stage_trained_on_is_not_scored_as_held_out(capsys):
+    rows = [{"id": n, "question": f"Is it {n}?", "answer": "yes"} for n in range(20)]
+    write_lines("all.jsonl", rows), write_lines("even.jsonl", rows[::2])
+    stages = [{"data": [{"task": "qa", "train": "even.jsonl"}]}, {}]
+    data = [{"task": "qa", "train": "all.jsonl", "eval": {"holdout": 0.5}}]
+    config = tiny_config(data=data, stages=stages, train={"steps": 1})
+    mmrl.train(config)
+    scored = [row["id"] for row in read_lines("run/rollouts/eval-000002.jsonl")]
+    assert scored and all(id_ % 2 for id_ in scored) and f"{10 - len(scored)} of 10" in capsys.readouterr().err
+    with pytest.raises(mmrl.UserError, match="10 of 10 eval samples"):
+        mmrl.dry_run(config, "output=other", "stages.0.data.0.train=all.jsonl")
+    with pytest.raises(mmrl.UserError, match=r"data\.0\.train of stage 0"):
+        mmrl.dry_run(config, "output=other", "stages.0.data.0.train=absent.jsonl")

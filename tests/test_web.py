@@ -164,7 +164,9 @@ def test_evaluation_resumes_and_leaves_no_browser():
     write_lines("d.jsonl", [{"page": "miniwob/click-test", "seed": seed, "answer": "success"} for seed in range(2)])
     command = ("eval", "tiny-smolvlm", "--task", "web", "--data", "d.jsonl", "--max-new-tokens", 3, "--max-turns", 2)
     scores = cli_json(*command, "--max-pixels", 16384)
-    assert scores["metrics"] == {"accuracy": 0} and not survivors(browsers_of(psutil.Process()))
+    assert (scores["metrics"], scores["unparsed"]) == ({"accuracy": 0}, 2) and not survivors(
+        browsers_of(psutil.Process())
+    )
     assert [len(row["episode"]["turns"]) for row in read_lines(scores["predictions"])] == [2, 2]
     assert "2 of 2 answers are already" in run_cli(*command, "--max-pixels", 16384).err
     with pytest.raises(UserError, match="mmrl eval"):

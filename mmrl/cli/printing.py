@@ -34,6 +34,8 @@ def print_scores(scores: "Scores", as_json: bool) -> None:
             [group, str(own.count), *(_figure(own, name) for name in names)] for group, own in scores.groups.items()
         ]
         _print_table([["", "samples", *names], *rows])
+    if scores.episodes:
+        print("\nEpisodes: " + ", ".join(f"{name} {value or 0:.3g}" for name, value in scores.episodes.items()))
     if scores.predictions:
         print(f"\nThe responses are in {scores.predictions}.")
 
@@ -48,7 +50,7 @@ def print_findings(findings: "Findings") -> None:
     lines += [f"Flaw: {flaw}: {count}" for flaw, count in findings.flaws.items()]
     lines += [f"Warning: {warning}" for warning in findings.warnings]
     if findings.overlap == 0:
-        lines.append("No eval sample shares an image with these.")
+        lines.append("No eval sample shares an image or a video with these.")
     if findings.sheet:
         lines.append(f"Contact sheet: {findings.sheet}")
     print(printable("\n".join(lines)))

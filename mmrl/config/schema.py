@@ -244,6 +244,8 @@ class Config(Section):
         objective = self.train.objective
         if self.rollout.min_new_tokens and objective.reference_in_group:
             raise ValueError("rollout.min_new_tokens would forbid a short reference answer, which joins the group")
+        if objective.temporal_bonus and self.media.max_frames < 2:
+            raise ValueError("train.temporal_bonus shuffles frames, so media.max_frames must be at least 2")
         shortest = (objective.length_range or VIDEO_R1_LENGTHS)[0]
         if self.train.length_bonus and shortest > self.rollout.max_new_tokens * self.rollout.max_turns:
             raise ValueError(

@@ -19,8 +19,9 @@ from mmrl.errors import UserError
 from mmrl.files import cache_folder
 from mmrl.media.drawing import FONT_SIZE, Canvas
 from mmrl.media.frame_store import FrameStore
-from mmrl.media.geometry import Size
+from mmrl.media.geometry import Box, Size
 from mmrl.media.video import Clip
+from mmrl.rollout.tools.recordings import recorded_call_problem
 from mmrl.scoring.task import Task
 
 SHEET_SAMPLES, SHEET_COLUMNS, CELL, CAPTION = 24, 4, 360, 40
@@ -52,6 +53,7 @@ def check_dataset(source: Source, task: Task[Any], held_out: Source | None, shee
     for label, count in labels.most_common(1):
         if len(samples) >= 10 and count > LOPSIDED_SHARE * labels.total() and not task.spatial:
             warnings.append(f"{count} of {labels.total()} labels are '{label}', so a constant answer scores well")
+    dataset.problems += [problem for sample in samples if (problem := recorded_call_problem(sample, warnings))]
     overlap = None
     if held_out:
         other = inspect_dataset(held_out, task)
@@ -92,7 +94,7 @@ def _write_sheet(task: Task[Any], samples: Sequence[Sample], path: Path, problem
     for place, sample in enumerate(samples[index] for index in chosen):
         left, top = place % SHEET_COLUMNS * CELL + 4, place // SHEET_COLUMNS * (CELL + CAPTION) + 4
         try:
-            canvas = Canvas(_montage(store, sample.video) if sample.video else sample.image.load(), CELL - 8)
+            canvas = _montage(store, sample.video) if sample.video else Canvas(sample.image.load(), CELL - 8)
         except UserError as error:
             problems.append(f"{sample.where}: {error}")
             continue
@@ -105,14 +107,16 @@ def _write_sheet(task: Task[Any], samples: Sequence[Sample], path: Path, problem
     return str(path)
 
 
-def _montage(store: FrameStore, clip: Clip) -> Image.Image:
+def _montage(store: FrameStore, clip: Clip) -> Canvas:
     """Nine frames, each with its time."""
     assert clip.size is not None
     size = Size(*(max(round(side * CELL / 3 / max(clip.size)), 1) for side in clip.size))
     frames, montage = store.frames(clip, 9, size), Image.new("RGB", (3 * size.width, 3 * size.height))
     pen, font = ImageDraw.Draw(montage), ImageFont.load_default(FONT_SIZE)
+    places = {}
     for index, (file, time) in enumerate(zip(frames.files, frames.times, strict=True)):
         left, top = index % 3 * size.width, index // 3 * size.height
+        places[time] = Box.from_xywh(left, top, size.width - 1, size.height - 1)
         montage.paste(file.load(), (left, top))
         pen.text((left + 2, top + size.height - 2), f"{time:.1f} s", "white", font, "ld", stroke_width=1, stroke_fill=0)
-    return montage
+    return Canvas(montage, CELL - 8, places)

@@ -73,6 +73,8 @@ def to_sample(record: Mapping[str, Any], position: int, folder: str, file: str, 
     video = _clip(record, folder)
     if video and images:
         raise ValueError("has both 'image' and 'video'; a record holds one or the other")
+    if any(image.path.lower().endswith(VIDEO_SUFFIXES) for image in images):
+        raise ValueError("names a video under 'image'; it belongs under 'video'")
     own_fields = FIELDS | CLIP_FIELDS if video else FIELDS
     index = record.get("image_index")
     if index is not None and not 0 <= (index := whole_number(index, "'image_index'")) < len(images):

@@ -72,7 +72,7 @@ class Respondent:
     media: MediaSettings
     rollout: RolloutSettings
     rubric: Rubric
-    shuffle_frames: bool
+    overrides: Overrides
     views: Path
 
     @classmethod
@@ -99,7 +99,7 @@ class Respondent:
             ),
             validate(RolloutSettings, rollout, "options"),
             rubric,
-            overrides.shuffle_frames,
+            overrides,
             views,
         )
 
@@ -108,15 +108,18 @@ class Respondent:
         self.harness = Harness(self.family, self.rollout, "eval", self.views)
 
     def check(self, samples: Sequence[Sample]) -> None:
-        if self.shuffle_frames and not any(sample.video for sample in samples):
+        if self.overrides.shuffle_frames and not any(sample.video for sample in samples):
             raise UserError("--shuffle-frames needs samples with a video")
+        for name in self.harness.tools if self.overrides.tools else ():
+            if not any(name in self.harness.tools_for(self.rubric, sample) for sample in samples):
+                raise UserError(f"--tool: tool {name} applies to no sample")
         check_samples(self.harness, self.rubric, samples)
 
     def fingerprint(self, samples: Sequence[Sample]) -> str:
         """Changes with anything that could change an answer."""
         media = self.media.model_dump(exclude={"cache_mb", "decode_seconds"})
         rollout, task = self.rollout.model_dump(exclude={"batch_size"}), self.rubric.settings
-        settings = (self.model, media, rollout, self.shuffle_frames, task.system, absolute_name(task.task))
+        settings = (self.model, media, rollout, self.overrides.shuffle_frames, task.system, absolute_name(task.task))
         interactive = self.rubric.task if isinstance(self.rubric.task, InteractiveTask) else None
         code = [source_stamp(name) for name in (*self.rollout.tools, task.task if interactive else "")]
         digest = hashlib.sha256(repr((revision(self.model.name), settings, code)).encode())
@@ -157,7 +160,9 @@ class Respondent:
     def _answer_rest(self, samples: Sequence[Sample], transcripts: list[Transcript], path: Path) -> None:
         policy = load_policy(self.model, self.media, family=self.family)
         rest = samples[len(transcripts) :]
-        batches = answer_batches(policy, local_sampler(policy), self.harness, self.rubric, rest, self.shuffle_frames)
+        batches = answer_batches(
+            policy, local_sampler(policy), self.harness, self.rubric, rest, self.overrides.shuffle_frames
+        )
         with progress_bar(f"Asking {self.model.name}", len(samples), len(transcripts)) as bar:
             for batch in batches:
                 files.append_text(path, "".join(files.json_line(self.row(*answer)) for answer in batch))

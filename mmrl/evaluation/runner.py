@@ -12,6 +12,7 @@ from mmrl.evaluation.scores import Scores, subgroups, summarise
 from mmrl.evaluation.target import Target
 from mmrl.models.manifest import Manifest, model_location, read_manifest
 from mmrl.scoring.rubric import Grade
+from mmrl.scoring.transcript import Transcript, turn_summary
 
 
 def run_evaluation(model: str, target: Target, baseline: str | None, overrides: Overrides, out: Path) -> Scores:
@@ -36,6 +37,8 @@ def run_evaluation(model: str, target: Target, baseline: str | None, overrides: 
     predictions, rewards = [grade.prediction for grade in grades], [grade.terms["accuracy"] for grade in grades]
     scores = summarise(ours.rubric.task, target, dataset, predictions, rewards, their_predictions)
     scores.predictions = str(path)
+    if ours.harness.loop.max_turns > 1:
+        scores.episodes = turn_summary([Transcript.from_row(row) for row in files.read_whole_lines(path)])
     files.write_versioned(path.with_suffix(".scores.json"), dataclasses.asdict(scores))
     return scores
 

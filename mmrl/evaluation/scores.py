@@ -14,6 +14,7 @@ from mmrl.evaluation.benchmarks import Average
 from mmrl.evaluation.intervals import Interval, difference, image_clusters, intervals, paired_intervals
 from mmrl.evaluation.target import Target
 from mmrl.scoring.task import Indices, Metrics, Task
+from mmrl.scoring.transcript import Transcript
 
 # Fields by which published layouts break their scores down.
 USUAL_GROUPS = ("category", "platform", "data_type", "ui_type", "group", "action", "problem_type")
@@ -36,6 +37,7 @@ class Scores(Figures):
     baseline: Figures | None = None
     difference: Figures | None = None
     predictions: str | None = None  # the file that holds the responses
+    episodes: dict[str, Any] | None = None  # turns, tool use and so on, where there can be several turns
 
 
 def summarise(
@@ -58,7 +60,7 @@ def summarise(
         metrics=overall(exact)(everything),
         intervals=intervals(overall(quick), everything, clusters),
         samples=[{"id": sample.id, "reward": reward} for sample, reward in zip(samples, rewards, strict=True)],
-        unparsed=sum(prediction is None for prediction in predictions),
+        unparsed=sum(p is None or (isinstance(p, Transcript) and p.has_unread_action) for p in predictions),
         flaws=dict(dataset.flaws),
     )
     for name, indices in subgroups(samples, target.group_by).items():

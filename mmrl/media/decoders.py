@@ -163,10 +163,11 @@ class _Reader:
     def _open(self) -> None:
         options = {"format_whitelist": FORMATS, "protocol_whitelist": "file", "max_pixels": str(MAX_IMAGE_PIXELS)}
         self.container: Any = av.open(self._path, options=options, metadata_errors="ignore")
-        self.stream: Any = self.container.streams.best("video")
-        if getattr(self.stream, "codec_context", None) is None:
+        stream = self.container.streams.best("video")
+        if stream is None or stream.codec_context is None:
             raise ValueError("it has no video stream that FFmpeg can decode")
-        self.stream.thread_count = 1  # files are decoded side by side
+        stream.codec_context.thread_count = 1  # files are decoded side by side
+        self.stream: Any = stream
         self._is_avi = self.container.format.name == "avi"
         self._origin = 0.0 if self._is_avi else max(self.container.start_time or 0, 0) / av.time_base
 

@@ -1,8 +1,10 @@
 """Drawing labels and predictions on a scaled copy of an image."""
 
+from collections.abc import Mapping
+
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from mmrl.media.geometry import Box, Point
+from mmrl.media.geometry import Box, Point, Span
 
 LABEL_COLOUR = "#00c853"
 FONT_SIZE = 12
@@ -11,7 +13,9 @@ FONT_SIZE = 12
 class Canvas:
     """Takes pixels of the original, and draws at a size where lines and text stay readable."""
 
-    def __init__(self, original: Image.Image, longest_side: int) -> None:
+    def __init__(self, original: Image.Image, longest_side: int, frames: Mapping[float, Box] | None = None) -> None:
+        """`frames` says where the frame of each time lies, if the image is a montage of a video."""
+        self._frames = frames or {}
         self.image = ImageOps.contain(original, (longest_side, longest_side))
         self.colour = LABEL_COLOUR
         self._scale = (self.image.width / original.width, self.image.height / original.height)
@@ -32,6 +36,11 @@ class Canvas:
         (x1, y1), (x2, y2) = self._scaled(start), self._scaled(end)
         self._draw.line((x1, y1, x2, y2), fill=self.colour, width=1)
         self._tag(Point((x1 + x2) / 2, (y1 + y2) / 2), text)
+
+    def span(self, span: Span) -> None:
+        for time, place in self._frames.items():
+            if span.start <= time < span.end:
+                self.box(place)
 
     def caption(self, text: str) -> None:
         self._tag(Point(0, 0), text)

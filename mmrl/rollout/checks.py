@@ -36,13 +36,14 @@ def check_samples(harness: Harness, rubric: Rubric, samples: Sequence[Sample]) -
 def _check_turns(harness: Harness, task: InteractiveTask, samples: Sequence[Sample]) -> None:
     """Even a perfect episode must fit the budgets."""
     family, settings, problems = harness.family, harness.settings, []
+    limit = "rollout.max_turns" + (" (in mmrl eval, --max-turns)" if harness.purpose == "eval" else "")
     room = min(settings.max_episode_tokens or family.context_length, family.context_length) - settings.max_new_tokens
     for sample in samples:
         turns = task.least_turns(sample)
         screens = sample.images[:turns]
         tokens = sum(family.image_token_count(image.size) for image in screens if image.size)
         if turns > harness.loop.max_turns:
-            problems.append(f"{sample.where}: takes {turns} turns, over max_turns ({harness.loop.max_turns})")
+            problems.append(f"{sample.where}: takes {turns} turns, over {harness.loop.max_turns}. Raise {limit}.")
         elif len(screens) - 1 > (settings.max_images or turns):
             problems.append(f"{sample.where}: shows {len(screens) - 1} further screens, over rollout.max_images")
         elif tokens > room:

@@ -1,7 +1,9 @@
 """What happened in an episode, in text and in the original's coordinates. Grading and the logs read it."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, Literal
 
 # done: the model answered, or the environment ended. over_turn: a budget did. failed: the environment broke.
@@ -37,6 +39,10 @@ class Transcript:
         """Whether its one response tells everything."""
         return len(self.exchanges) == 1 and self.ending == "done" and self.outcome is None
 
+    @property
+    def has_unread_action(self) -> bool:
+        return self.outcome is not None and any(exchange.call is None for exchange in self.exchanges)
+
     def as_json(self) -> dict[str, Any]:
         turns = [dataclasses.asdict(exchange) for exchange in self.exchanges]
         return {"turns": turns, "ending": self.ending, "outcome": self.outcome}
@@ -49,3 +55,20 @@ class Transcript:
 
     def as_row(self) -> dict[str, Any]:
         return {"response": self.response} | ({} if self.is_plain_answer else {"episode": self.as_json()})
+
+
+def turn_summary(transcripts: list[Transcript]) -> dict[str, Any]:
+    working = [transcript for transcript in transcripts if transcript.ending != "failed"]
+    attempts = [[e for e in transcript.exchanges if e.call or e.error] for transcript in working]
+    return {
+        "turns": mean_of_known(len(transcript.exchanges) for transcript in working),
+        "tool_use": mean_of_known(any("tool" in (e.call or ()) for e in own) for own in attempts),
+        "tool_errors": mean_of_known(bool(exchange.error) for own in attempts for exchange in own) or 0.0,
+        "over_turn": mean_of_known(transcript.ending == "over_turn" for transcript in working),
+        "failed_episodes": len(transcripts) - len(working),
+    }
+
+
+def mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.generation import generate_dataset
 from mmrl.datasets.loading import limited, load_dataset
 from mmrl.datasets.splits import hold_out, shared_images
+from mmrl.datasets.table_reading import is_library_dataset
+from mmrl.errors import UserError
 from mmrl.models.manifest import Manifest, TrainedTask
 from mmrl.plugins import absolute_name
 from mmrl.rollout.environment import InteractiveTask
@@ -29,6 +31,7 @@ class TaskData:
     eval_source: Source | None
     other_style: Rubric | None = None  # for `think_share`
     think_share: float = 0.0
+    whole_holdout: Dataset | None = None  # where `eval` is only the part that no earlier stage has seen
 
     def training_rubric(self, rng: random.Random) -> Rubric:
         if self.other_style is None:
@@ -41,15 +44,33 @@ def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
     """Each stage's datasets. Generated ones are written below `generated`, once."""
     loaded: dict[str, TaskData] = {}
     stages = []
-    for config in plan.stages:
-        entries = []
-        for name, settings in zip(config.dataset_names, config.data, strict=True):
+    for stage, config in enumerate(plan.stages):
+        earlier, entries = list(loaded.values()), []
+        for index, (name, settings) in enumerate(zip(config.dataset_names, config.data, strict=True)):
             key = name + settings.model_dump_json(exclude={"weight"})
             if key not in loaded:
-                loaded[key] = _load(name, settings, config, generated)
-            entries.append(loaded[key])
+                where = f"data.{index}.{{}}" + (f" of stage {stage}" if plan.stages[1:] else "")
+                loaded[key] = _load(name, settings, config, generated, where)
+            entries.append(_apart_from(loaded[key], earlier))
         stages.append(entries)
     return stages
+
+
+def _apart_from(entry: TaskData, earlier: list[TaskData]) -> TaskData:
+    """What an earlier stage has trained on is not held out. An eval set that the user named is reported instead."""
+    trained = [sample for other in earlier if other is not entry for sample in other.train.samples]
+    if not (entry.eval and trained and (leaked := shared_images(trained, entry.eval.samples))):
+        return entry
+    seen = f"{len(leaked)} of {len(entry.eval.samples)} eval samples overlap with an earlier stage's train"
+    if entry.eval_source:
+        say(f"Warning: {entry.name}: {seen}, first {leaked[0].where}")
+        return entry
+    if len(leaked) == len(entry.eval.samples):
+        raise UserError(f"{entry.name}: {seen}. Give that stage the same holdout, or name an eval set.")
+    say(f"{entry.name}: {seen}, and are not scored.")
+    ids = {sample.id for sample in leaked}
+    unseen = Dataset([sample for sample in entry.eval.samples if sample.id not in ids])
+    return replace(entry, eval=unseen, whole_holdout=entry.eval)
 
 
 def fingerprints(plan: Plan, data: list[list[TaskData]]) -> list[dict[str, str]]:
@@ -58,7 +79,9 @@ def fingerprints(plan: Plan, data: list[list[TaskData]]) -> list[dict[str, str]]
 
     def of(entry: TaskData) -> str:
         interactive = has_tools or isinstance(entry.rubric.task, InteractiveTask)
-        return " ".join(side.fingerprint(interactive) for side in (entry.train, entry.eval) if side)
+        return " ".join(
+            side.fingerprint(interactive) for side in (entry.train, entry.whole_holdout or entry.eval) if side
+        )
 
     known = {key: of(entry) for key, entry in {id(entry): entry for stage in data for entry in stage}.items()}
     return [{entry.name: known[id(entry)] for entry in stage} for stage in data]
@@ -93,10 +116,13 @@ def _constant(values: Iterator[Any]) -> Any:
     return first if all(value == first for value in values) else None
 
 
-def _load(name: str, settings: DatasetSettings, config: Config, generated: Path) -> TaskData:
+def _load(name: str, settings: DatasetSettings, config: Config, generated: Path, where: str) -> TaskData:
+    """`where` names the dataset's keys in a message, with a gap for "train" or "eval"."""
     rubric, seed, deadline = Rubric(settings), config.seed, config.media.decode_seconds
 
     def on_disk(source: Source, side: str) -> Source:
+        if source.path and not Path(source.path).expanduser().exists() and not is_library_dataset(Path(source.path)):
+            raise UserError(f"{source.path}: does not exist ({where.format(side)})")
         if source.generate is None:
             return source
         own_seed = f"{name} {side} {seed if source.seed is None else source.seed}"

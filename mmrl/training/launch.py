@@ -15,6 +15,7 @@ from mmrl.config.plan import Plan
 from mmrl.console import say
 from mmrl.errors import UserError, suggestion
 from mmrl.models.loading import choose_device, load_policy
+from mmrl.rollout.environment import InteractiveTask
 from mmrl.training.data import close_tasks, fingerprints
 from mmrl.training.preparation import prepare
 from mmrl.training.result import TrainingResult
@@ -60,7 +61,8 @@ def run_training(plan: Plan) -> TrainingResult:
             Trainer(plan, policy, run, accelerator, stop).train(data, resumed)
             _on_main(accelerator, run.write_final)
     example = next(((entry.rubric.settings.task, entry.eval_source) for entry in data[-1] if entry.eval_source), None)
-    return TrainingResult(Path(plan.output), run.metrics(), first.model.name, example)
+    interactive = (e.rubric.settings.task for e in data[-1] if isinstance(e.rubric.task, InteractiveTask))
+    return TrainingResult(Path(plan.output), run.metrics(), first.model.name, example, next(interactive, None))
 
 
 def check_trackers(names: list[str]) -> None:

@@ -15,6 +15,7 @@ class TrainingResult:
     metrics: list[dict[str, Any]]  # the lines of metrics.jsonl
     base_model: str
     eval_example: tuple[str, Source] | None  # a task and data to evaluate it on
+    interactive_task: str | None = None  # such a task cannot be predicted
 
     @property
     def before(self) -> dict[str, float]:
@@ -30,7 +31,9 @@ class TrainingResult:
         for name, after in self.after.items():
             before = f"before {self.before[name]:.3f}, " if name in self.before else ""
             lines.append(f"  {name}: {before}after {after:.3f}")
-        command = ["predict", str(self.output), "IMAGES", "--out", "predictions.jsonl"]
+        command = ["predict", str(self.output), "FILES", "--out", "predictions.jsonl"]
+        if self.interactive_task:
+            command = ["eval", str(self.output), "--task", self.interactive_task, "--data", "RECORDS"]
         if self.eval_example:
             task, source = self.eval_example
             command = ["eval", str(self.output), "--task", task, *_data_options(source), "--baseline", self.base_model]

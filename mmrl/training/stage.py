@@ -22,12 +22,12 @@ from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
 from mmrl.rollout.local import local_sampler
-from mmrl.scoring.transcript import Transcript
+from mmrl.scoring.transcript import Transcript, turn_summary
 from mmrl.training.data import TaskData
 from mmrl.training.experience import Experience
 from mmrl.training.groups import GroupEditor
 from mmrl.training.learner import Learner
-from mmrl.training.rows import Row, answer_row, step_summary, turn_summary
+from mmrl.training.rows import Row, answer_row, step_summary
 from mmrl.training.run_folder import RunFolder
 from mmrl.training.schedule import learning_rate
 from mmrl.training.signals import StopRequest

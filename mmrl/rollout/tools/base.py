@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from mmrl.datasets.sample import Sample
+from mmrl.datasets.tables import structured
+from mmrl.errors import UserError, brief
 from mmrl.media.geometry import Size
 from mmrl.media.probe import ImageFile
 from mmrl.media.video import Clip, Frames
@@ -55,3 +57,11 @@ class Tool(ABC):
     def recorded(self, arguments: Arguments, scene: Scene) -> Arguments:
         """A record's call, which uses the original's pixels and seconds, as this model would make it."""
         return arguments
+
+
+def recorded_calls(sample: Sample) -> list[Arguments]:
+    calls = structured(sample.extra.get("tool_calls", []))
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
+        example = '[{"tool": "zoom", "bbox": [...]}]'
+        raise UserError(f"{sample.where}: 'tool_calls' should be like {example}, not {brief(calls)}")
+    return calls

@@ -7,12 +7,11 @@ from typing import Any
 from PIL import Image
 
 from mmrl.datasets.records import jsonable
-from mmrl.datasets.tables import structured
 from mmrl.errors import ScorerError, UserError, brief
 from mmrl.media.geometry import Box
 from mmrl.media.probe import ImageFile
 from mmrl.rollout.environment import Environment, EnvironmentFault, Observation, Step
-from mmrl.rollout.tools.base import Arguments, Scene, Tool, ToolError
+from mmrl.rollout.tools.base import Arguments, Scene, Tool, ToolError, recorded_calls
 from mmrl.rollout.tools.syntax import ToolSyntax, read_call
 from mmrl.rollout.tools.zoom import Zoom
 from mmrl.scoring.locations import single_box
@@ -65,11 +64,7 @@ class Toolbox(Environment):
         return self.rubric.with_reasoning(text, calls[self.turns].get("reasoning", ""))
 
     def _recorded_calls(self) -> list[Arguments]:
-        calls = structured(self.scene.sample.extra.get("tool_calls", []))
-        if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
-            example = '[{"tool": "zoom", "bbox": [...]}]'
-            raise UserError(f"{self.scene.sample.where}: 'tool_calls' should be like {example}, not {brief(calls)}")
-        return calls
+        return recorded_calls(self.scene.sample)
 
     def _written(self, name: str, arguments: Arguments) -> str:
         return self.syntax.write_call(name, arguments)
