@@ -2,7 +2,7 @@
 
     python benchmarks/coco_zoom.py COCO_FOLDER
 
-Each question counts one class. Its recorded call zooms to the box around all objects of that class.
+Each question counts one class. Its recorded call points to the middle of the largest object of that class.
 """
 
 import argparse
@@ -17,8 +17,6 @@ from mmrl.datasets.records import to_record
 from mmrl.files import json_line, read_whole_lines, write_text
 from mmrl.scoring.registry import load_task
 
-MARGIN = 20
-
 
 def write_records(coco: str, split: str, path: Path) -> Path:
     source = Source(path=coco, split=split)
@@ -26,9 +24,8 @@ def write_records(coco: str, split: str, path: Path) -> Path:
     records = []
     for sample in load_dataset(source, load_task("counting")).samples:
         boxes = [item.box for item in objects[sample.image.path] if sample.question.endswith(f": {item.label}?")]
-        x1, y1, x2, y2 = zip(*boxes, strict=True)
-        around = mmrl.Box(min(x1) - MARGIN, min(y1) - MARGIN, max(x2) + MARGIN, max(y2) + MARGIN).clipped(sample.size)
-        records.append(to_record(sample, path.parent) | {"tool_calls": [{"tool": "zoom", "bbox": around}]})
+        middle = max(boxes, key=lambda box: box.area).centre
+        records.append(to_record(sample, path.parent) | {"tool_calls": [{"tool": "zoom", "point": middle}]})
     write_text(path, map(json_line, records))
     return path
 
@@ -40,7 +37,7 @@ def main(coco: str, out: Path) -> None:
         "model": {"name": MODEL, "lora": {"rank": 16}},
         "media": {"max_pixels": 256 * 256},
         "data": [{"task": "counting", "train": train, "eval": {"path": held_out, "limit": 32}}],
-        "rollout": {"group_size": 4, "max_new_tokens": 48, "max_turns": 3, "tools": ["zoom"]},
+        "rollout": {"group_size": 4, "max_new_tokens": 32, "max_turns": 3, "tools": ["zoom"]},
         "stages": [
             {"train": {"method": "sft", "steps": 20, "prompts_per_step": 2, "lr": 5e-4}},
             {"train": {"method": "grpo", "steps": 4, "prompts_per_step": 2, "lr": 5e-5}},

@@ -11,6 +11,7 @@ import random
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 
 from PIL import Image
 from speed import MODEL
@@ -27,6 +28,7 @@ from mmrl.rollout.local import local_sampler
 from mmrl.rollout.loop import TurnLoop
 
 TURNS, TOKENS = 6, 16
+CACHED, REREAD, FEATURES_KEPT = "From the cache", "Re-reading the history", "Re-reading, with image features kept"
 
 
 class Crops(Environment):
@@ -62,24 +64,31 @@ def main(folder: Path, group_size: int) -> None:
     )
     sampling = Sampling(Distribution(1.0, policy.banned_ids, family.chat.stop_ids, TOKENS), TOKENS)
     sessions = {
-        "warm-up": lambda group: sampler.start([group], sampling),
-        "from the cache": lambda group: sampler.start([group], sampling),
-        "re-reading tokens and images": lambda group: Rereading(sampler, group, sampling, False),
-        "re-reading tokens, with image features kept": lambda group: Rereading(sampler, group, sampling, True),
+        CACHED: lambda group: sampler.start([group], sampling),
+        REREAD: lambda group: Rereading(sampler, group, sampling, False),
+        FEATURES_KEPT: lambda group: Rereading(sampler, group, sampling, True),
     }
-    seconds, tokens = {}, {}
-    for name, session in sessions.items():
+    in_tower, tower = [], policy.model.model.vision_model
+    tower.register_forward_pre_hook(lambda *_: in_tower.append(-time.perf_counter()))
+    tower.register_forward_hook(lambda *_: in_tower.append(time.perf_counter()))
+
+    def sample(name: str, turns: int) -> tuple[float, list[list[int]]]:
         prompt = family.prompt(conversation(None, "Describe this picture in detail.", 1), [image])
         group = Group(prompt, [Episode((seed,), environment=Crops(image, seed)) for seed in range(group_size)])
-        loop = TurnLoop(family, RolloutSettings(max_new_tokens=TOKENS), 1 if name == "warm-up" else TURNS, folder)
-        started, policy.images_encoded = time.perf_counter(), 0
-        loop.run(session(group), [group])
-        seconds[name], tokens[name] = time.perf_counter() - started, [episode.ids for episode in group.episodes]
-        if name != "warm-up":
-            ratio, same = seconds[name] / seconds["from the cache"], tokens[name] == tokens["from the cache"]
-            print(
-                f"{name}: {seconds[name]:.1f} s, {policy.images_encoded} images, ratio {ratio:.2f}, same tokens: {same}"
-            )
+        loop, started = TurnLoop(family, RolloutSettings(max_new_tokens=TOKENS), turns, folder), time.perf_counter()
+        in_tower.clear()
+        loop.run(sessions[name](group), [group])
+        seconds = time.perf_counter() - started
+        print(f"{name}, {turns} turns: {seconds:.1f} s, of which {sum(in_tower):.1f} for {len(in_tower) // 2} images")
+        return seconds, [episode.ids for episode in group.episodes]
+
+    sample(CACHED, 2)  # to warm up
+    # There and back, so that a drift in the machine's speed falls on each way alike.
+    runs = [(name, *sample(name, TURNS)) for name in (CACHED, REREAD, FEATURES_KEPT, REREAD, CACHED)]
+    assert all(tokens == runs[0][2] for _, _, tokens in runs)
+    means = {name: fmean(seconds for own, seconds, _ in runs if own == name) for name in sessions}
+    for name, seconds in means.items():
+        print(f"{name}: {seconds:.1f} s, ratio {seconds / means[CACHED]:.2f}")
 
 
 if __name__ == "__main__":
