@@ -222,7 +222,7 @@ def test_what_an_earlier_stage_trained_on_is_not_scored_as_held_out(capsys):
     mmrl.train(config)
     scored = [row["id"] for row in read_lines("run/rollouts/eval-000002.jsonl")]
     assert scored and all(id_ % 2 for id_ in scored) and f"{10 - len(scored)} of 10" in capsys.readouterr().err
-    with pytest.raises(mmrl.UserError, match="10 of 10 eval samples"):
-        mmrl.dry_run(config, "output=other", "stages.0.data.0.train=all.jsonl")
+    assert mmrl.train(config, "output=seen", "stages.0.data.0.train=all.jsonl").after == {}
+    assert "10 of 10 eval samples" in capsys.readouterr().err
     with pytest.raises(mmrl.UserError, match=r"data\.0\.train of stage 0"):
         mmrl.dry_run(config, "output=other", "stages.0.data.0.train=absent.jsonl")

@@ -65,12 +65,10 @@ def _apart_from(entry: TaskData, earlier: list[TaskData]) -> TaskData:
     if entry.eval_source:
         say(f"Warning: {entry.name}: {seen}, first {leaked[0].where}")
         return entry
-    if len(leaked) == len(entry.eval.samples):
-        raise UserError(f"{entry.name}: {seen}. Give that stage the same holdout, or name an eval set.")
-    say(f"{entry.name}: {seen}, and are not scored.")
+    say(f"Warning: {entry.name}: {seen}, and are not scored. To keep them, give that stage the same holdout.")
     ids = {sample.id for sample in leaked}
-    unseen = Dataset([sample for sample in entry.eval.samples if sample.id not in ids])
-    return replace(entry, eval=unseen, whole_holdout=entry.eval)
+    unseen = [sample for sample in entry.eval.samples if sample.id not in ids]
+    return replace(entry, eval=Dataset(unseen) if unseen else None, whole_holdout=entry.eval)
 
 
 def fingerprints(plan: Plan, data: list[list[TaskData]]) -> list[dict[str, str]]:
