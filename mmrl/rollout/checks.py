@@ -37,7 +37,7 @@ def _check_turns(harness: Harness, task: InteractiveTask, samples: Sequence[Samp
     """Even a perfect episode must fit the budgets."""
     family, settings, problems = harness.family, harness.settings, []
     limit = "rollout.max_turns" + (" (in mmrl eval, --max-turns)" if harness.purpose == "eval" else "")
-    room = min(settings.max_episode_tokens or family.context_length, family.context_length) - settings.max_new_tokens
+    room = harness.loop.token_room
     for sample in samples:
         turns = task.least_turns(sample)
         screens = sample.images[:turns]
@@ -60,10 +60,9 @@ class _PromptMeasure:
     def __init__(self, harness: Harness, rubric: Rubric) -> None:
         self._harness, self._rubric = harness, rubric
         family, settings = harness.family, harness.settings
-        self._limit = family.context_length - settings.max_new_tokens
+        self._limit = harness.loop.token_room
         self._reason = f"the model's context of {family.context_length} less {settings.max_new_tokens} new tokens"
         if settings.max_episode_tokens and settings.max_episode_tokens < family.context_length:
-            self._limit = settings.max_episode_tokens - settings.max_new_tokens
             self._reason = "rollout.max_episode_tokens less max_new_tokens"
         if settings.max_prompt_tokens and settings.max_prompt_tokens < self._limit:
             self._limit, self._reason = settings.max_prompt_tokens, "rollout.max_prompt_tokens"

@@ -34,6 +34,12 @@ class TurnLoop:
     max_turns: int
     views: Path  # the folder for images that exist nowhere else, such as screenshots
 
+    @property
+    def token_room(self) -> int:
+        """The most tokens that may come before a turn of full length."""
+        context = self.family.context_length
+        return min(self.settings.max_episode_tokens or context, context) - self.settings.max_new_tokens
+
     def roll_out(self, sampler: Sampler, groups: Sequence[Group], sampling: Sampling) -> None:
         """Fill the groups' episodes, at most `batch_size` of them at once, but never splitting a group."""
         for run in pack((len(group.episodes) for group in groups), self.settings.batch_size):
@@ -105,11 +111,9 @@ class TurnLoop:
 
     def _fits(self, prompt: Prompt, turns: Sequence[Turn]) -> bool:
         """Whether a further turn of full length stays within the budgets."""
-        settings = self.settings
-        tokens = len(prompt.ids) + sum(len(turn.ids) for turn in turns) + settings.max_new_tokens
+        tokens = len(prompt.ids) + sum(len(turn.ids) for turn in turns)
         images = sum(turn.image_count for turn in turns)
-        token_limit = min(settings.max_episode_tokens or tokens, self.family.context_length)
-        return tokens <= token_limit and images <= (settings.max_images or images)
+        return tokens <= self.token_room and images <= (self.settings.max_images or images)
 
 
 def syntax_of(family: Family) -> ToolSyntax:

@@ -58,8 +58,10 @@ def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
 
 def _apart_from(entry: TaskData, earlier: list[TaskData]) -> TaskData:
     """What an earlier stage has trained on is not held out. An eval set that the user named is reported instead."""
+    if not entry.eval:
+        return entry
     trained = [sample for other in earlier if other is not entry for sample in other.train.samples]
-    if not (entry.eval and trained and (leaked := shared_images(trained, entry.eval.samples))):
+    if not (trained and (leaked := shared_images(trained, entry.eval.samples))):
         return entry
     seen = f"{len(leaked)} of {len(entry.eval.samples)} eval samples overlap with an earlier stage's train"
     if entry.eval_source:

@@ -12,7 +12,7 @@ from mmrl.rollout.harness import Harness
 from mmrl.scoring.transcript import Exchange, Transcript
 from mmrl.training.data import TaskData, fingerprints
 from mmrl.training.launch import check_trackers
-from mmrl.training.preparation import prepare
+from mmrl.training.preparation import prepare, stage_harness
 from mmrl.training.run_folder import RunFolder
 
 
@@ -30,7 +30,7 @@ def describe_plan(plan: Plan) -> str:
         shown: list[TaskData] = []
         for index, (config, entries) in enumerate(zip(plan.stages, data, strict=True)):
             family.limit_media(config.media)
-            harness = Harness(family, config.rollout, "imitate" if config.train.imitates else "train", Path(generated))
+            harness = stage_harness(family, config, Path(generated))
             lines.append(f"\nStage {index}: {config.train.steps} steps of {config.train.method}")
             for entry in entries:
                 held_out = len(entry.eval.samples) if entry.eval else 0

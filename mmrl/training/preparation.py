@@ -21,7 +21,7 @@ def prepare(plan: Plan, generated: Path, views: Path) -> tuple[list[list[TaskDat
         if config.train.imitates and not config.rollout.tools and any(s.rollout.tools for s in plan.stages[index:]):
             _check_no_calls_are_dropped(entries)
         family.limit_media(config.media)
-        harness = Harness(family, config.rollout, "imitate" if config.train.imitates else "train", views)
+        harness = stage_harness(family, config, views)
         _check_settings_apply(config, harness, entries)
         for entry in entries:
             if entry.eval:
@@ -31,6 +31,10 @@ def prepare(plan: Plan, generated: Path, views: Path) -> tuple[list[list[TaskDat
                 if config.train.imitates or config.train.objective.reference_in_group:
                     _check_demonstrations(harness, rubric, entry)
     return data, family
+
+
+def stage_harness(family: Family, config: Config, views: Path) -> Harness:
+    return Harness(family, config.rollout, "imitate" if config.train.imitates else "train", views)
 
 
 def _check_no_calls_are_dropped(entries: list[TaskData]) -> None:

@@ -27,6 +27,7 @@ from mmrl.training.data import TaskData
 from mmrl.training.experience import Experience
 from mmrl.training.groups import GroupEditor
 from mmrl.training.learner import Learner
+from mmrl.training.preparation import stage_harness
 from mmrl.training.rows import Row, answer_row, step_summary
 from mmrl.training.run_folder import RunFolder
 from mmrl.training.schedule import learning_rate
@@ -53,9 +54,7 @@ class Stage:
         sizes, weights = [len(entry.train.samples) for entry in data], [dataset.weight for dataset in config.data]
         self.mixture = FixedMixture(sizes, weights, (config.seed, index))
 
-        self._harness = Harness(
-            policy.family, config.rollout, "imitate" if config.train.imitates else "train", run.views
-        )
+        self._harness = stage_harness(policy.family, config, run.views)
         self._eval_harness = Harness(policy.family, config.rollout, "eval", run.views)
         objective = config.train.objective
         self._experience = Experience(objective.replay_successes or 0, bool(objective.easy_group_size), run.path)

@@ -13,6 +13,12 @@ ORIGINAL = Dialect("pixels")
 
 def recorded_call_problem(sample: Sample, warnings: list[str]) -> str | None:
     """A user's own tool cannot be tried here, so it ends the check of its record with a warning."""
+    try:
+        calls = recorded_calls(sample)
+    except UserError as error:
+        return str(error)
+    if not calls:
+        return None
     view = View(ORIGINAL, sample.size, start=sample.video.start if sample.video else 0)
     scene = Scene(
         sample,
@@ -21,10 +27,6 @@ def recorded_call_problem(sample: Sample, warnings: list[str]) -> str | None:
         lambda size: View(ORIGINAL, size),
         lambda clip, _: Frames((), (), clip.span, 0),
     )
-    try:
-        calls = recorded_calls(sample)
-    except UserError as error:
-        return str(error)
     for number, call in enumerate(calls, 1):
         if (name := str(call.get("tool"))) not in TOOLS:
             if (warning := f"tool_calls name '{name}', which is not a built-in tool") not in warnings:
