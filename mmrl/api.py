@@ -9,6 +9,7 @@ from mmrl.config.plan import ConfigSource, load_plan
 from mmrl.config.schema import MediaSettings, ModelSettings, Source
 from mmrl.config.validation import validate
 from mmrl.errors import UserError
+from mmrl.evaluation.overrides import Overrides
 from mmrl.evaluation.target import DataSource, resolve_target, source_values
 from mmrl.media.view import Coords, Dialect, View
 
@@ -49,7 +50,6 @@ def evaluate(
 ) -> "Scores":
     """Score a model's greedy answers. `settings`, such as `max_pixels`, override those saved with the model."""
     target = resolve_target(task, data, benchmark, task_options, group_by)
-    from mmrl.evaluation.asking import Overrides
     from mmrl.evaluation.runner import run_evaluation
 
     overrides = validate(Overrides, settings, "options")
@@ -68,7 +68,6 @@ def predict(
 ) -> list[dict[str, Any]]:
     """Answer for an image or a video, a folder of them, or records. Writes the rows to `out` and returns them."""
     source = validate(Source, source_values(data), "data")
-    from mmrl.evaluation.asking import Overrides
     from mmrl.evaluation.prediction import run_prediction
 
     overrides = validate(Overrides, settings, "options")

@@ -18,6 +18,14 @@ class RunError(Exception):
     """A run cannot go on, through no mistake in its input."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on a signal, after saving."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known spelling, or else all of them."""
     names = sorted(known)

@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import time
 from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,13 +13,17 @@ from unittest import mock
 
 import av
 import numpy as np
+import psutil
+import yaml
 from PIL import Image
 
 import mmrl.cli
+from mmrl.config.plan import load_plan
 from mmrl.config.schema import Source, TaskSettings
 from mmrl.datasets.loading import load_dataset
 from mmrl.datasets.records import to_sample
 from mmrl.media.view import Dialect, View
+from mmrl.objectives.methods import build_objective
 from mmrl.scoring.registry import load_task
 from mmrl.scoring.rubric import Rubric
 
@@ -49,18 +54,38 @@ def cli_json(*arguments):
     return json.loads(result.out)
 
 
+def launcher(processes):
+    options = [f"--nproc-per-node={processes}", "--standalone", "--local-addr=127.0.0.1"]
+    return [sys.executable, "-m", "torch.distributed.run", *options]
+
+
 def run_two_processes(*arguments):
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    result = subprocess.run([*launcher, *arguments], capture_output=True, text=True, timeout=600)
+    return run_to_end(*launcher(2), *arguments)
+
+
+def run_to_end(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=1200, **options)
     assert result.returncode == 0, result.stderr[-6000:]
     return result.stdout
+
+
+def save_config(config, path="c.yaml"):
+    Path(path).write_text(yaml.safe_dump(config))
+    return path
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.05)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def write_lines(path, rows):
@@ -113,6 +138,10 @@ def tiny_config(model="tiny-qwen2.5-vl", output="run", **sections):
     return config
 
 
+def objective_of(rollout=(), **train):
+    return build_objective(load_plan(tiny_config(train=train, rollout=dict(rollout))).stages[0])
+
+
 def numbered_clip(path, times, codec="libx264", size=(64, 48), options=None, container=None, rate=25):
     """A video whose frame i comes on at times[i], and shows its number as eight bars."""
     with av.open(str(path), "w", options=container or {}) as file:
@@ -121,10 +150,10 @@ def numbered_clip(path, times, codec="libx264", size=(64, 48), options=None, con
         if Path(path).suffix not in (".avi", ".wmv"):
             stream.codec_context.time_base = Fraction(1, 1000)
         tick = stream.codec_context.time_base or Fraction(1, rate)
-        for number, time in enumerate(times):
+        for number, second in enumerate(times):
             bars = Image.fromarray(np.unpackbits(np.uint8([number % 256]))[None] * 255)
             frame = av.VideoFrame.from_image(bars.resize(size, Image.Resampling.NEAREST).convert("RGB"))
-            frame.pts, frame.time_base = round(time / tick), tick
+            frame.pts, frame.time_base = round(second / tick), tick
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
     return Path(path).absolute()

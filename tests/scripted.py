@@ -43,7 +43,7 @@ class Bench:
         objective = config.train.objective
         self.harness = Harness(self.family, config.rollout, "train", Path("views"))
         self.experience = Experience(objective.replay_successes or 0, bool(objective.easy_group_size), Path())
-        self._editor = GroupEditor(config, self.harness, build_objective(config.train).advantage, self.experience)
+        self._editor = GroupEditor(config, self.harness, build_objective(config).advantage, self.experience)
         self.trial = self._new_trial()
 
     def score(self, responses, exact=True):

@@ -3,8 +3,7 @@
 import pytest
 import torch
 import transformers
-from accelerate import Accelerator
-from helpers import REAL_MODEL, ROOT, SHARED_FAMILIES, run_two_processes
+from helpers import REAL_MODEL, SHARED_FAMILIES
 from reference import (
     assert_same_gradients,
     make_groups,
@@ -17,6 +16,7 @@ from reference import (
 )
 
 from mmrl.models.tiny import TEXT, TINY_MODELS
+from mmrl.parallel.team import Team
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.local import local_sampler
@@ -34,7 +34,7 @@ VARIANTS = {
 
 def make_learner(model, **sections):
     policy, config = make_policy(model, **sections)
-    return policy, Learner(policy, config, Accelerator(cpu=True))
+    return policy, Learner(policy, config, Team())
 
 
 @pytest.mark.parametrize("name", SHARED_FAMILIES)
@@ -177,11 +177,6 @@ def test_an_episode_goes_on_from_its_cache(name, tmp_path):
             torch.testing.assert_close(next(rows)[: len(expected)], expected, rtol=1e-4, atol=0)
 
 
-def test_two_processes_give_the_one_process_gradient(tmp_path):
-    printed = run_two_processes(ROOT / "tests" / "two_processes.py", tmp_path)
-    assert printed.count("equal") == 2 * 3 * len(SHARED_FAMILIES)
-
-
 @pytest.mark.real_model
 def test_the_real_model(tmp_path):
     policy, learner = make_learner({"name": REAL_MODEL, "lora": {"rank": 4}}, max_pixels=256 * 256)
@@ -189,6 +184,6 @@ def test_the_real_model(tmp_path):
     local_sampler(policy).start([group], Sampling(learner.distribution, 5)).sample_turn(group.episodes)
     expected = plain_gradients(policy, [group])
     batches, totals, _ = learner.prepare([group])
-    assert learner.backward(batches, totals, [])["logprob_gap"] < 1e-3
+    assert learner.backward(batches, totals)["logprob_gap"] < 1e-3
     assert_same_gradients({name: weight.grad for name, weight in policy.trainable().items()}, expected)
     assert policy.family.chat.decode(policy.family.chat.reply_ids("3")) == " 3"

@@ -10,7 +10,6 @@ import av
 import numpy as np
 import pytest
 import torch
-from accelerate import Accelerator
 from helpers import REAL_MODEL, ROOT, SHARED_FAMILIES, load, noise_image, numbered_clip, tiny_config, write_lines
 from PIL import Image
 from reference import assert_same_gradients, make_policy, our_gradients, plain_model
@@ -18,6 +17,7 @@ from transformers.video_utils import VideoMetadata
 
 import mmrl
 from mmrl.config.schema import TaskSettings
+from mmrl.parallel.team import Team
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Episode, Group
 from mmrl.rollout.harness import Harness
@@ -40,7 +40,7 @@ class Setup:
     def __init__(self, name, frames=4, max_pixels=70_000, rollout=None, **model):
         self.policy, config = make_policy({"name": name, **model}, max_pixels, rollout=rollout or {})
         self.policy.family.limit_media(config.media.model_copy(update={"max_frames": frames}))
-        self.learner = Learner(self.policy, config, Accelerator(cpu=True))
+        self.learner = Learner(self.policy, config, Team())
         self.harness = Harness(self.policy.family, config.rollout, "imitate", Path("views"))
         self.model, self.processor = plain_model(self.policy), self.policy.family.processor
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from accelerate import Accelerator
 from helpers import (
     REAL_MODEL,
     ROOT,
@@ -25,6 +24,7 @@ from scripted import Bench, call
 import mmrl
 from mmrl.errors import RunError, UserError
 from mmrl.objectives import shaping
+from mmrl.parallel.team import Team
 from mmrl.training.learner import Learner
 
 RIGHT, WRONG = "<think>So.</think><answer>yes</answer>", "<think>So.</think><answer>no</answer>"
@@ -238,9 +238,9 @@ def test_a_patched_episode_weighs_as_one(aggregation):
     bench = navigation_bench(method="grpo", min_return_deviation=None)
     bench.score([["scroll up"] * 4, ["scroll down", "scroll up", "scroll down", "scroll up"], ["scroll up"] * 4])
     policy, config = make_policy("tiny-qwen3-vl", 112 * 112, train={"aggregation": aggregation})
-    learner = Learner(policy, config, Accelerator(cpu=True))
+    learner = Learner(policy, config, Team())
     batches, totals, _ = learner.prepare([bench.trial.group])
-    assert totals.episodes == 3 and learner.backward(batches, totals, [])["loss"] == pytest.approx(0, abs=1e-5)
+    assert totals.episodes == 3 and learner.backward(batches, totals)["loss"] == pytest.approx(0, abs=1e-5)
 
 
 def test_a_step_s_advantage_goes_to_the_turn_that_was_judged():

@@ -4,11 +4,10 @@ import math
 
 import pytest
 import torch
+from helpers import objective_of
 
-from mmrl.config.schema import TrainSettings
 from mmrl.objectives.advantages import centred, is_tied, standardised
 from mmrl.objectives.losses import Tokens, Totals, aggregate, clipped_surrogate, kl_estimate
-from mmrl.objectives.methods import build_objective
 
 ONE = torch.ones(1, 1, dtype=torch.bool)
 
@@ -59,11 +58,11 @@ def test_masked_positions_cannot_overflow(mask):
     tokens = Tokens(
         logprobs, torch.tensor([[-1.0, -200]]), torch.tensor([[-1.0]]), torch.tensor(mask), torch.tensor([[-1.0, 200]])
     )
-    loss = build_objective(TrainSettings(kl=0.1)).loss(tokens, Totals(1, sum(mask[0]), 2))
+    loss = objective_of(kl=0.1).loss(tokens, Totals(1, sum(mask[0]), 2))
     loss.backward()
     assert loss.item() == mask[0][0] and logprobs.grad.tolist() == [[mask[0][0], 0]]
 
 
 def test_a_key_overrides_the_preset():
-    assert build_objective(TrainSettings()).aggregation == "sequence"
-    assert build_objective(TrainSettings(aggregation="token", advantage="centred")).advantage is centred
+    assert objective_of().aggregation == "sequence"
+    assert objective_of(aggregation="token", advantage="centred").advantage is centred

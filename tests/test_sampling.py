@@ -3,13 +3,13 @@ import shutil
 
 import pytest
 import torch
-from accelerate import Accelerator
 from reference import make_groups, make_policy, make_prompt, plain_log_probs, plain_model
 
 from mmrl.config.schema import RolloutSettings
 from mmrl.errors import RunError
 from mmrl.models import fast_linear
 from mmrl.models.tiny import tiny_folder
+from mmrl.parallel.team import Team
 from mmrl.rollout.distribution import Distribution, Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.local import local_sampler
@@ -56,13 +56,13 @@ def test_a_placeholder_is_never_sampled(name, tmp_path):
     favour(policy, policy.model.config.image_token_id)
     groups = sample(policy, [make_prompt(policy, tmp_path, [(64, 64)])])
     assert policy.model.config.image_token_id not in {id_ for episode in groups[0].episodes for id_ in episode.ids}
-    assert Learner(policy, config, Accelerator(cpu=True)).learn(groups, 0)["logprob_gap"] < 1e-4
+    assert Learner(policy, config, Team()).learn(groups, 0)["logprob_gap"] < 1e-4
 
 
 def test_the_learner_mirrors_the_minimum_length(tmp_path):
     policy, config = make_policy("tiny-smolvlm", rollout={"min_new_tokens": 3, "temperature": 0.6})
     favour(policy, policy.family.chat.stop_ids[0])
-    learner = Learner(policy, config, Accelerator(cpu=True))
+    learner = Learner(policy, config, Team())
     groups = sample(policy, [make_prompt(policy, tmp_path, [])], distribution=learner.distribution)
     assert [(len(episode.ids), episode.turns[0].truncated) for episode in groups[0].episodes] == [(4, False)] * 4
     assert learner.learn(groups, 0)["logprob_gap"] < 1e-4
@@ -77,7 +77,7 @@ def test_a_checkpoint_s_generation_defaults_reach_no_sampler(name, tmp_path):
     policy, config = make_policy(str(folder))
     groups = sample(policy, [make_prompt(policy, tmp_path, [(64, 64)])], size=8)
     assert len({tuple(episode.ids) for episode in groups[0].episodes}) == 8
-    assert Learner(policy, config, Accelerator(cpu=True)).learn(groups, 0)["logprob_gap"] < 1e-4
+    assert Learner(policy, config, Team()).learn(groups, 0)["logprob_gap"] < 1e-4
 
 
 def test_an_episode_does_not_depend_on_its_batch(tmp_path):
@@ -102,7 +102,7 @@ def test_each_prompt_and_image_is_read_once_and_finished_rows_are_dropped(checkp
     assert sum(read) == prompt_tokens + sum(len(episode.ids) - 1 for episode in episodes)
 
     read.clear()
-    Learner(policy, config, Accelerator(cpu=True)).learn(groups, 0)
+    Learner(policy, config, Team()).learn(groups, 0)
     assert sum(read) == 2 * (
         prompt_tokens + sum(len(episode.ids) for episode in episodes)
     )  # the reference, then the policy
@@ -112,7 +112,7 @@ def test_each_prompt_and_image_is_read_once_and_finished_rows_are_dropped(checkp
 def test_groups_without_gradient_cost_no_work(tmp_path):
     policy, config = make_policy("tiny-smolvlm")
     groups, read = make_groups(policy, tmp_path), count_rows(policy.backbone.decoder.get_input_embeddings())
-    learner = Learner(policy, config, Accelerator(cpu=True))
+    learner = Learner(policy, config, Team())
     for episode in (episode for group in groups[:-1] for episode in group.episodes):
         episode.advantage = 0.0
     assert learner.learn(groups[:-1], 1e-3) == {"loss": 0, "grad_norm": 0, "logprob_gap": None} and not read
@@ -127,7 +127,7 @@ def test_logits_exist_for_one_chunk_of_scored_tokens_at_a_time(tmp_path, monkeyp
     group = Group(make_prompt(policy, tmp_path, [(64, 64)]), [Episode(turns=[Turn([50 + i] * 40)]) for i in range(4)])
     projected, saved = count_rows(policy.backbone.head), []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
-        Learner(policy, config, Accelerator(cpu=True)).forward([group], Distribution())
+        Learner(policy, config, Team()).forward([group], Distribution())
     assert projected == [16] * 10
     assert len({tensor.data_ptr() for tensor in saved if tensor.shape == (16, vocabulary)}) == 1
 
@@ -136,7 +136,7 @@ def test_logits_exist_for_one_chunk_of_scored_tokens_at_a_time(tmp_path, monkeyp
 def test_updates_reach_the_sampler(model, tmp_path, monkeypatch):
     monkeypatch.setattr(fast_linear, "MIN_PACKED_ELEMENTS", 0)
     policy, config = make_policy({"name": "tiny-qwen3-vl", **model})
-    learner, sampler = Learner(policy, config, Accelerator(cpu=True)), local_sampler(policy)
+    learner, sampler = Learner(policy, config, Team()), local_sampler(policy)
     for _ in range(3):
         groups = sample(policy, [make_prompt(policy, tmp_path, [(64, 64)])], sampler=sampler)
         episode = groups[0].episodes[0]
@@ -166,5 +166,5 @@ def test_a_gradient_that_is_not_finite_is_not_applied(tmp_path):
     )
     groups[0].episodes[0].advantage = float("inf")
     with pytest.raises(RunError, match="not finite"):
-        Learner(policy, config, Accelerator(cpu=True)).learn(groups, 1e-3)
+        Learner(policy, config, Team()).learn(groups, 1e-3)
     assert all(torch.equal(weight, before[name]) for name, weight in policy.trainable().items())

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import ROOT, SHARED_FAMILIES, noise_image, read_lines, run_cli, run_two_processes, tiny_config, write_lines
+from helpers import ROOT, SHARED_FAMILIES, noise_image, read_lines, run_cli, tiny_config, write_lines
 from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -192,17 +192,6 @@ def test_tensorboard_gets_the_metrics():
 def test_datasets_are_drawn_by_weight_and_every_sample_once_an_epoch():
     mixture = FixedMixture([6, 2, 5], [3, 1, 0], (0,))
     assert Counter(mixture.draw() for _ in range(16)) == {(0, n): 2 for n in range(6)} | {(1, n): 2 for n in range(2)}
-
-
-def test_two_processes_train_as_one_does():
-    """Three prompts a step, of which some have no image, so the ranks' shares are unequal."""
-    config = tiny_config({"name": "tiny-qwen2.5-vl", "train_vision": True}, train={"prompts_per_step": 3, "lr": 1e-5})
-    config["data"] += own_task("len(prediction)")
-    Path("c.yaml").write_text(yaml.safe_dump(config))
-    run_two_processes("-m", "mmrl", "train", "c.yaml", "output=two")
-    for one, two in zip(mmrl.train(config).metrics, read_lines("two/metrics.jsonl"), strict=True):
-        for key in one.keys() & {"reward", "grad_norm", "completion_tokens", "images_encoded", "eval/d/accuracy"}:
-            assert one[key] == pytest.approx(two[key], rel=1e-3), key
 
 
 def test_the_guide_s_task_trains():

@@ -95,7 +95,7 @@ def test_a_broken_browser_costs_one_episode(fault):
     def break_it(episode):
         before.extend(browsers_of(psutil.Process()))
         if fault == "crashes":
-            for process in browsers_of(psutil.Process(episode.environment._held.guard.pid))[1:]:
+            for process in browsers_of(psutil.Process(episode.environment._held.process.shell.pid))[1:]:
                 process.kill()
         return click(50, 75)
 

@@ -2,20 +2,53 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
-from accelerate import Accelerator
+import torch
 from helpers import SHARED_FAMILIES
-from reference import assert_same_gradients, make_groups, make_policy, our_gradients, plain_gradients
+from reference import assert_same_gradients, make_groups, make_policy, make_prompt, our_gradients, plain_gradients
 
+from mmrl.parallel.sharding import shard
+from mmrl.parallel.team import joined
+from mmrl.parallel.watchdog import watched
+from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.training.learner import Learner
 
-accelerator = Accelerator(cpu=True)
-assert accelerator.num_processes == 2
-for name in SHARED_FAMILIES:
-    policy, config = make_policy({"name": name, "train_vision": True}, train={"micro_batch_tokens": 100})
-    groups = make_groups(policy, Path(sys.argv[1]) / str(accelerator.process_index))
-    expected, learner = plain_gradients(policy, groups), Learner(policy, config, accelerator)
-    for second_rank in ({1, 3}, {2}, set()):  # an even share; only the group without images; nothing
-        own = [group for index, group in enumerate(groups) if (index in second_rank) == accelerator.process_index]
-        assert_same_gradients(our_gradients(policy, learner, own), expected)
-        print("equal", flush=True)
+MODELS = [{"name": name, "train_vision": True} for name in SHARED_FAMILIES] + [
+    {"name": "tiny-qwen3-vl", "train_vision": True, "lora": {"rank": 3}, "activation_checkpointing": True},
+    {"name": "tiny-smolvlm", "train_vision": True, "lora": {"rank": 3}},
+]
+# The second process's groups: an even share, only text, only a tied group, only several turns, all but one, and none.
+SHARES = [{1, 3}, {2}, {4}, {5}, {0, 1, 3, 4, 5}, set()]
+
+
+def groups_for(policy, folder):
+    groups = make_groups(policy, folder)
+    tied = Group(groups[0].prompt, [Episode(turns=[Turn([30, 31])]), Episode(turns=[Turn([32])])])
+    crop = make_prompt(policy, folder, [(80, 80)], seed=9).pictures[0].files
+    seen = policy.family.follow_up({"role": "user", "content": [{"type": "image"}]}, crop)
+    turns = [Turn([40, 41]), Turn(seen.ids, seen.pictures, trained=False), Turn([42, 43, 44])]
+    several = Group(groups[2].prompt, [Episode(turns=turns, advantage=0.9), Episode(turns=turns[:1], advantage=-0.9)])
+    return [*groups, tied, several]
+
+
+with watched() as watchdog, joined(torch.device("cpu"), watchdog) as (team, _):
+    for model in MODELS:
+        policy, config = make_policy(model, train={"micro_batch_tokens": 100})
+        groups = groups_for(policy, Path(sys.argv[1]) / str(team.rank))
+        expected = plain_gradients(policy, groups)
+        for parallel in ("ddp", "fsdp"):
+            if parallel == "fsdp":
+                policy.model.zero_grad()
+                shard(policy)
+                policy.begin_stage(config)
+            learner = Learner(policy, config, team)
+            for second in SHARES if model is MODELS[2] or "lora" in model else SHARES[1:2]:
+                own = [group for index, group in enumerate(groups) if (index in second) == team.rank]
+                with mock.patch("mmrl.training.learner.balanced", lambda groups, team: groups):  # so they stay uneven
+                    assert_same_gradients(our_gradients(policy, learner, own), expected)
+                print("equal", flush=True)
+            own = [] if team.rank else groups
+            assert learner.prepare(own)[0][0].counts
+            assert_same_gradients(our_gradients(policy, learner, own), expected)
+            print("balanced", flush=True)

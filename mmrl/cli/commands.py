@@ -1,6 +1,5 @@
 """The commands that train, evaluate and export."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -13,12 +12,12 @@ from mmrl.cli import options as o
 from mmrl.cli.printing import print_json, print_scores
 from mmrl.config.plan import recipe_files
 from mmrl.config.presets import PRESETS
-from mmrl.console import printable, say
+from mmrl.console import SPEAKS, printable, say
+from mmrl.errors import Interrupted
 from mmrl.evaluation.benchmarks import card_files
 from mmrl.media.view import Coords
 from mmrl.rollout.tools import TOOLS
 from mmrl.scoring.registry import task_names
-from mmrl.training.signals import Interrupted
 
 app = typer.Typer(
     help="Post-train vision-language models with reinforcement learning on rule-based rewards.",
@@ -43,7 +42,7 @@ def train(
     except Interrupted as interruption:
         say(str(interruption))
         raise typer.Exit(128 + interruption.signal_number) from None
-    if os.environ.get("RANK", "0") == "0":
+    if SPEAKS:
         print(printable(text))
 
 
@@ -79,6 +78,8 @@ def evaluate(
     max_turns: o.MaxTurns = None,
     max_new_tokens: o.MaxNewTokens = None,
     batch_size: o.BatchSize = None,
+    engine: o.Engine = None,
+    vllm_options: o.VllmOptions = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     trust_remote_code: o.Trust = False,
@@ -95,7 +96,8 @@ def evaluate(
         out=out,
         **o.model_settings(locals()),
     )
-    print_scores(scores, as_json)
+    if SPEAKS:
+        print_scores(scores, as_json)
 
 
 @app.command()
@@ -126,6 +128,8 @@ def predict(
     max_turns: o.MaxTurns = None,
     max_new_tokens: o.MaxNewTokens = None,
     batch_size: o.BatchSize = None,
+    engine: o.Engine = None,
+    vllm_options: o.VllmOptions = None,
     device: o.Device = None,
     dtype: o.Dtype = None,
     trust_remote_code: o.Trust = False,
@@ -136,7 +140,8 @@ def predict(
         model, source, out, task=task, question=question, task_options=o.task_options(task_options), **settings
     )
     unparsed = sum(row["prediction"] is None for row in rows)
-    print(f"Wrote {len(rows)} predictions to {out}; {unparsed} responses held no parsable answer.")
+    if SPEAKS:
+        print(f"Wrote {len(rows)} predictions to {out}; {unparsed} responses held no parsable answer.")
 
 
 @app.command()

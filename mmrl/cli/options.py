@@ -54,6 +54,10 @@ Tools = Annotated[
 MaxTurns = Annotated[int | None, Option(help="The most turns in an episode.", rich_help_panel=MODEL)]
 MaxNewTokens = Annotated[int | None, Option(help="The longest response.", rich_help_panel=MODEL)]
 BatchSize = Annotated[int | None, Option(help="Samples answered at once.", rich_help_panel=MODEL)]
+Engine = Annotated[str | None, Option(help="local or vllm.", rich_help_panel=MODEL)]
+VllmOptions = Annotated[
+    list[str] | None, Option("--vllm-option", metavar="KEY=VALUE", help="An argument of vLLM's.", rich_help_panel=MODEL)
+]
 Device = Annotated[str | None, Option(help="auto, cpu or cuda.", rich_help_panel=MODEL)]
 Dtype = Annotated[str | None, Option(help="auto, float32 or bfloat16.", rich_help_panel=MODEL)]
 Trust = Annotated[
@@ -70,13 +74,18 @@ def source(given: dict[str, Any]) -> dict[str, Any]:
 def model_settings(given: dict[str, Any]) -> dict[str, Any]:
     names = """
     style system template coords max_pixels max_frames fps max_video_pixels decoder decode_seconds shuffle_frames tools
-    max_turns max_new_tokens batch_size device dtype trust_remote_code
+    max_turns max_new_tokens batch_size engine device dtype trust_remote_code
     """
-    return {name: given[name] for name in names.split()}
+    vllm_options = _values(given["vllm_options"], "--vllm-option")
+    return {name: given[name] for name in names.split()} | {"vllm_options": vllm_options}
 
 
 def task_options(pairs: list[str] | None) -> dict[str, Any]:
-    return {key: parse_yaml(text, f"--task-option {key}") for key, text in _pairs(pairs, "--task-option").items()}
+    return _values(pairs, "--task-option")
+
+
+def _values(pairs: list[str] | None, option: str) -> dict[str, Any]:
+    return {key: parse_yaml(text, f"{option} {key}") for key, text in _pairs(pairs, option).items()}
 
 
 def _pairs(pairs: list[str] | None, option: str) -> dict[str, str]:

@@ -142,7 +142,7 @@ def _anchor_paths(values: Any, folder: Path, key: str = "") -> None:
     if isinstance(values, list):
         for item in values:
             _anchor_paths(item, folder, key)
-    elif isinstance(values, dict) and key not in ("task_options", "tool_options", "columns"):
+    elif isinstance(values, dict) and key not in ("task_options", "tool_options", "columns", "vllm"):
         for name, value in values.items():
             is_path = name in ("train", "eval", "path", "images") or (key, name) == ("model", "name")
             if isinstance(value, str) and is_path:
@@ -180,7 +180,8 @@ def _difference(base: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_same_run(first: Config, stage: Config, where: object) -> None:
-    fixed = {"output": True, "seed": True, "trackers": True, "model": True}
+    fixed: dict[str, Any] = dict.fromkeys(("output", "seed", "trackers", "parallel", "model"), True)
+    fixed["rollout"] = {"engine", "vllm"}
     ours, theirs = (flatten(config.model_dump(include=fixed)) for config in (first, stage))
     for key in sorted((ours.keys() | theirs.keys()) - {"model.train_vision"}):
         if ours.get(key) != theirs.get(key):

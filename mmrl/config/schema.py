@@ -41,6 +41,7 @@ class ModelSettings(Section):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     activation_checkpointing: bool = False
     share_prompt: bool = True
+    load_in_4bit: bool = False
     trust_remote_code: bool = False
 
 
@@ -133,19 +134,50 @@ class TurnSettings(Section):
         return self
 
 
+class VllmSettings(Section):
+    server: bool = False
+    url: Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$")] | None = None
+    devices: Annotated[list[Count], Field(min_length=1)] | None = None
+    options: dict[str, Any] = {}
+    start_seconds: Annotated[float, Field(gt=0)] = 1800
+    request_seconds: Annotated[float, Field(gt=0)] = 900
+
+    @property
+    def is_separate(self) -> bool:
+        return self.server or self.url is not None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.url and (self.devices or self.options):
+            raise ValueError("devices and options are for an engine that mmrl starts, not for the one at url")
+        if self.devices and not self.server:
+            raise ValueError("devices goes with server: true")
+        return self
+
+
 class RolloutSettings(TurnSettings):
-    engine: Literal["local"] = "local"
+    engine: Literal["local", "vllm"] = "local"
+    vllm: VllmSettings = VllmSettings()
+    max_staleness: Annotated[int, Field(ge=0, le=16)] = 0
     group_size: Positive = 8
     min_new_tokens: Count = 0
     max_new_tokens: Annotated[int, Field(gt=0, le=32768)] = 256
     max_prompt_tokens: Positive | None = None
     temperature: Annotated[float, Field(ge=0.01)] = 1.0
-    batch_size: Positive = 64
+    batch_size: Positive | None = None
+
+    @property
+    def responses_at_once(self) -> int:
+        return self.batch_size or (1024 if self.engine == "vllm" else 64)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.min_new_tokens > self.max_new_tokens:
             raise ValueError("min_new_tokens is above max_new_tokens")
+        if self.engine != "vllm" and self.vllm != VllmSettings():
+            raise ValueError("vllm has no effect without engine: vllm")
+        if self.engine == "vllm" and self.max_staleness and not self.vllm.is_separate:
+            raise ValueError("max_staleness needs vllm.server or vllm.url, as vLLM sleeps while its own process learns")
         return self
 
 
@@ -157,6 +189,8 @@ class ObjectiveSettings(Section):
     advantage: Literal["standardised", "centred"] | None = None
     clip_low: Annotated[float, Field(ge=0, le=1)] | None = None
     clip_high: Amount | None = None
+    importance: Literal["none", "truncated", "masked"] | None = None
+    importance_cap: Annotated[float, Field(ge=1)] | None = None
     temporal_bonus: Amount | None = None
     temporal_ratio: Amount | None = None
     length_bonus: Amount | None = None
@@ -181,6 +215,7 @@ class TrainSettings(ObjectiveSettings):
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     weight_decay: Amount = 0
     max_grad_norm: Annotated[float, Field(gt=0)] = 1
+    max_logprob_gap: Annotated[float, Field(gt=0)] | None = None
     micro_batch_tokens: Positive | None = None
     save_every: Positive = 50
     keep_checkpoints: Positive = 2
@@ -224,6 +259,7 @@ class Config(Section):
     data: Annotated[list[DatasetSettings], Field(min_length=1)]
     rollout: RolloutSettings = RolloutSettings()
     train: TrainSettings = TrainSettings()
+    parallel: Literal["ddp", "fsdp"] = "ddp"
     trackers: list[str] = []
 
     @model_validator(mode="before")
@@ -253,6 +289,10 @@ class Config(Section):
             )
         if objective.easy_group_size and not 2 <= objective.easy_group_size <= self.rollout.group_size:
             raise ValueError("train.easy_group_size should lie between 2 and rollout.group_size, or be 0")
+        if self.train.importance_cap and self.importance == "none":
+            raise ValueError("train.importance_cap has no effect without train.importance")
+        if self.model.load_in_4bit and not (self.model.lora and self.rollout.engine == "local"):
+            raise ValueError("model.load_in_4bit needs model.lora and rollout.engine: local")
         names = self.dataset_names
         if len(set(names)) < len(names):
             raise ValueError(f"data: names must differ, but they are {', '.join(names)}")
@@ -266,6 +306,21 @@ class Config(Section):
             task if task not in tasks[:i] else f"{task}-{tasks[:i].count(task) + 1}" for i, task in enumerate(tasks)
         ]
         return [dataset.name or default for dataset, default in zip(self.data, numbered, strict=True)]
+
+    @property
+    def staleness(self) -> int:
+        """How many steps sampling runs ahead of learning."""
+        return 0 if self.train.imitates else self.rollout.max_staleness
+
+    @property
+    def importance(self) -> str:
+        usual = "masked" if self.staleness else "truncated" if self.rollout.engine == "vllm" else "none"
+        return self.train.objective.importance or usual
+
+    def max_logprob_gap(self, staleness: int) -> float | None:
+        """Older weights differ by what has been learned since. The local sampler shares the learner's code."""
+        usual = 1.0 if staleness else 0.1 if self.rollout.engine == "vllm" else None
+        return self.train.max_logprob_gap or usual
 
     @property
     def learning_rate(self) -> float:

@@ -4,7 +4,6 @@ import random
 from collections.abc import Iterator, Sequence
 
 from mmrl.datasets.sample import Sample
-from mmrl.models.policy import Policy
 from mmrl.rollout.distribution import Distribution, Sampling
 from mmrl.rollout.episode import Group
 from mmrl.rollout.harness import Harness
@@ -16,12 +15,12 @@ CPU_BATCH = 16  # larger batches gain little there, and would hold up progress a
 
 
 def answer_batches(
-    policy: Policy, sampler: Sampler, harness: Harness, rubric: Rubric, samples: Sequence[Sample], shuffle: bool = False
+    sampler: Sampler, harness: Harness, rubric: Rubric, samples: Sequence[Sample], shuffle: bool = False
 ) -> Iterator[list[tuple[Sample, Transcript]]]:
     """Each sample as it was shown, with its episode, a batch at a time. `shuffle` puts videos' frames out of order."""
-    settings, stop_ids = harness.settings, policy.family.chat.stop_ids
-    sampling = Sampling(Distribution(1.0, policy.banned_ids, stop_ids), settings.max_new_tokens, greedy=True)
-    size = min(settings.batch_size, CPU_BATCH) if policy.device.type == "cpu" else settings.batch_size
+    settings, stop_ids = harness.settings, harness.family.chat.stop_ids
+    sampling = Sampling(Distribution(1.0, sampler.banned_ids, stop_ids), settings.max_new_tokens, greedy=True)
+    size = min(settings.responses_at_once, CPU_BATCH) if sampler.on_cpu else settings.responses_at_once
 
     def answers(batch: Sequence[Sample]) -> list[tuple[Sample, Transcript]]:
         shown = [harness.opened(rubric, sample) for sample in batch]

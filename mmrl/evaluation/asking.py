@@ -1,8 +1,8 @@
 """Asking a saved model as it was asked in training, into a file that survives an interruption."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,51 +10,29 @@ from typing import Any
 from filelock import FileLock
 
 from mmrl import files
-from mmrl.config.schema import MediaSettings, ModelSettings, RolloutSettings, Section, Style, TaskSettings
+from mmrl.config.schema import MediaSettings, ModelSettings, RolloutSettings, TaskSettings
 from mmrl.config.validation import validate
 from mmrl.console import progress_bar, say
 from mmrl.datasets.records import jsonable
 from mmrl.datasets.sample import Sample
 from mmrl.errors import UserError
 from mmrl.evaluation.answering import answer_batches
-from mmrl.media.view import Coords
+from mmrl.evaluation.overrides import Overrides
 from mmrl.models.loading import load_family, load_policy, revision
 from mmrl.models.manifest import Manifest, TrainedTask, model_location, read_manifest
+from mmrl.parallel.team import Team
 from mmrl.plugins import absolute_name, is_trusted, source_stamp
 from mmrl.rollout.checks import check_samples
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
 from mmrl.rollout.local import local_sampler
+from mmrl.rollout.sampler import Sampler
+from mmrl.rollout.vllm.starting import evaluation_sampler
+from mmrl.rollout.vllm.support import check_family, check_settings
 from mmrl.scoring.rubric import Grade, Rubric
 from mmrl.scoring.transcript import Transcript
 
 DEFAULT_TURNS = 10  # for a model that was not trained over several
-
-
-class Overrides(Section):
-    """What a command sets over a model's own settings."""
-
-    style: Style | None = None
-    system: str | None = None
-    template: str | None = None
-    coords: Coords | None = None
-    max_pixels: int | None = None
-    max_frames: int | None = None
-    fps: float | None = None
-    max_video_pixels: int | None = None
-    decoder: str | None = None
-    decode_seconds: float | None = None
-    shuffle_frames: bool = False
-    tools: list[str] | None = None
-    max_turns: int | None = None
-    max_new_tokens: int | None = None
-    batch_size: int | None = None
-    device: str | None = None
-    dtype: str | None = None
-    trust_remote_code: bool | None = None
-
-    def given(self, *names: str) -> dict[str, Any]:
-        return self.model_dump(include=set(names), exclude_none=True)
 
 
 def trained_task(manifest: Manifest, task: str) -> TrainedTask | None:
@@ -89,7 +67,9 @@ class Respondent:
         as_trained = trained and overrides.style in (None, trained.settings.style)
         length = manifest.max_new_tokens if as_trained else max(manifest.max_new_tokens, Manifest().max_new_tokens)
         rubric = Rubric(validate(TaskSettings, settings | overrides.given("style", "system", "template"), "options"))
-        rollout = {"max_new_tokens": length, **overrides.given("max_new_tokens", "batch_size")}
+        rollout = {"max_new_tokens": length, **overrides.given("max_new_tokens", "batch_size", "engine")}
+        if overrides.engine == "vllm" or overrides.vllm_options:
+            rollout["vllm"] = {"server": True, "options": overrides.vllm_options}
         rollout |= _turn_settings(name, manifest, overrides, isinstance(rubric.task, InteractiveTask))
         model = {"name": name, **overrides.given("coords", "device", "dtype", "trust_remote_code")}
         return cls(
@@ -105,6 +85,9 @@ class Respondent:
 
     def __post_init__(self) -> None:
         self.family = load_family(self.model, self.media)
+        if self.rollout.engine == "vllm":
+            check_settings(self.rollout.vllm)
+            check_family(self.family)
         self.harness = Harness(self.family, self.rollout, "eval", self.views)
 
     def check(self, samples: Sequence[Sample]) -> None:
@@ -132,20 +115,15 @@ class Respondent:
                 digest.update(repr((world, task.task_options)).encode())
         return digest.hexdigest()[:12]
 
-    def respond(self, samples: Sequence[Sample], path: Path) -> list[Transcript]:
+    def respond(self, samples: Sequence[Sample], path: Path, team: Team) -> list[Transcript]:
         """The episodes, going on from those already in `path`, whose name must hold the fingerprint."""
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"{path.parent}: cannot be written to ({error.strerror})") from None
-        with FileLock(files.cache_folder() / f"{path.name}.lock"), closing(self.rubric.task):
-            rows = files.read_whole_lines(path)
-            files.write_text(path, map(files.json_line, rows))
-            transcripts = [Transcript.from_row(row) for row in rows]
+        with ExitStack() as held, closing(self.rubric.task):
+            rows = team.gather(team.on_main(lambda: held.enter_context(_rows_so_far(path))))[0]
+            transcripts = [Transcript.from_row(row) for row in rows or ()]
             if transcripts:
                 say(f"{len(transcripts)} of {len(samples)} answers are already in {path}.")
             if len(transcripts) < len(samples):
-                self._answer_rest(samples, transcripts, path)
+                self._answer_rest(samples, transcripts, path, team)
         self._warn(transcripts)
         return transcripts
 
@@ -157,17 +135,23 @@ class Respondent:
         prediction = self.rubric.parse(transcript.response, sample, self.family.view_of(sample)) if answered else None
         return {"id": sample.id, **transcript.as_row(), "prediction": jsonable(prediction)}
 
-    def _answer_rest(self, samples: Sequence[Sample], transcripts: list[Transcript], path: Path) -> None:
-        policy = load_policy(self.model, self.media, family=self.family)
-        rest = samples[len(transcripts) :]
-        batches = answer_batches(
-            policy, local_sampler(policy), self.harness, self.rubric, rest, self.overrides.shuffle_frames
-        )
-        with progress_bar(f"Asking {self.model.name}", len(samples), len(transcripts)) as bar:
-            for batch in batches:
-                files.append_text(path, "".join(files.json_line(self.row(*answer)) for answer in batch))
-                transcripts += [transcript for _, transcript in batch]
-                bar.advance(len(batch))
+    def _answer_rest(self, samples: Sequence[Sample], transcripts: list[Transcript], path: Path, team: Team) -> None:
+        own, shuffle = team.share(samples[len(transcripts) :]), self.overrides.shuffle_frames
+        with (
+            self._sampler(team, path.parent) as sampler,
+            progress_bar(f"Asking {self.model.name}", len(samples), len(transcripts)) as bar,
+        ):
+            batches = answer_batches(sampler, self.harness, self.rubric, own, shuffle)
+            while rows := team.join_shares([self.row(*answer) for answer in next(batches, ())]):
+                if team.is_main:
+                    files.append_text(path, "".join(map(files.json_line, rows)))
+                transcripts += map(Transcript.from_row, rows)
+                bar.advance(len(rows))
+
+    def _sampler(self, team: Team, folder: Path) -> AbstractContextManager[Sampler]:
+        if self.rollout.engine == "vllm":
+            return evaluation_sampler(self.model, self.family, self.rollout.vllm, team, folder / "vllm")
+        return nullcontext(local_sampler(load_policy(self.model, self.media, family=self.family)))
 
     def _warn(self, transcripts: Sequence[Transcript]) -> None:
         counts = {
@@ -184,6 +168,18 @@ class Respondent:
         for trouble, count in counts.items():
             if count:
                 say(f"Warning: {count} of {self.model.name}'s {trouble}.")
+
+
+@contextmanager
+def _rows_so_far(path: Path) -> Iterator[list[dict[str, Any]]]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"{path.parent}: cannot be written to ({error.strerror})") from None
+    with FileLock(files.cache_folder() / f"{path.name}.lock"):
+        rows = files.read_whole_lines(path)
+        files.write_text(path, map(files.json_line, rows))
+        yield rows
 
 
 def _turn_settings(name: str, manifest: Manifest, overrides: Overrides, interactive: bool) -> dict[str, Any]:

@@ -12,12 +12,16 @@ from mmrl.datasets.loading import attach_media, limited
 from mmrl.datasets.reading import read_dataset
 from mmrl.datasets.sample import Sample
 from mmrl.errors import UserError, raise_problems
-from mmrl.evaluation.asking import Overrides, Respondent, trained_task
+from mmrl.evaluation.asking import Respondent, trained_task
+from mmrl.evaluation.overrides import Overrides
 from mmrl.media.images import SUFFIXES, find_files
 from mmrl.media.probe import ImageFile
 from mmrl.media.video import SUFFIXES as VIDEO_SUFFIXES
 from mmrl.media.video import Clip
+from mmrl.models.loading import choose_device
 from mmrl.models.manifest import Manifest, model_location, read_manifest
+from mmrl.parallel.team import joined
+from mmrl.parallel.watchdog import watched
 from mmrl.plugins import is_trusted
 from mmrl.rollout.environment import InteractiveTask
 
@@ -58,16 +62,19 @@ def run_prediction(
     respondent.check(dataset.samples)
 
     partial = out.with_name(f"{out.name}.{respondent.fingerprint(dataset.samples)}{files.PARTIAL}")
+    with watched() as watchdog, joined(choose_device(respondent.model), watchdog) as (team, _):
+        transcripts = respondent.respond(dataset.samples, partial, team)
     rows = [
         {
             **respondent.row(sample, transcript),
             **({"video": sample.video.path} if sample.video else {"image": _paths(sample)}),
             "question": respondent.rubric.task.question(sample),
         }
-        for sample, transcript in zip(dataset.samples, respondent.respond(dataset.samples, partial), strict=True)
+        for sample, transcript in zip(dataset.samples, transcripts, strict=True)
     ]
-    files.write_text(out, map(files.json_line, rows))
-    partial.unlink()
+    if team.is_main:
+        files.write_text(out, map(files.json_line, rows))
+        partial.unlink()
     return rows
 
 

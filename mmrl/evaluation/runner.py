@@ -7,11 +7,14 @@ from pathlib import Path
 from mmrl import files
 from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.loading import load_dataset
-from mmrl.evaluation.asking import Overrides, Respondent
+from mmrl.evaluation.asking import Respondent
+from mmrl.evaluation.overrides import Overrides
 from mmrl.evaluation.scores import Scores, subgroups, summarise
 from mmrl.evaluation.target import Target
+from mmrl.models.loading import choose_device
 from mmrl.models.manifest import Manifest, model_location, read_manifest
-from mmrl.scoring.rubric import Grade
+from mmrl.parallel.team import Team, joined
+from mmrl.parallel.watchdog import watched
 from mmrl.scoring.transcript import Transcript, turn_summary
 
 
@@ -30,21 +33,26 @@ def run_evaluation(model: str, target: Target, baseline: str | None, overrides: 
     for respondent in filter(None, (ours, theirs)):
         respondent.check(dataset.samples)
 
-    path, grades = _grade(ours, model, target, dataset, out)
+    with watched() as watchdog, joined(choose_device(ours.model), watchdog) as (team, _):
+        path, transcripts = _respond(ours, model, target, dataset, out, team)
+        their_transcripts = _respond(theirs, str(baseline), target, dataset, out, team)[1] if theirs else []
+    grades = list(map(ours.grade, dataset.samples, transcripts))
     their_predictions = (
-        [grade.prediction for grade in _grade(theirs, str(baseline), target, dataset, out)[1]] if theirs else None
+        [g.prediction for g in map(theirs.grade, dataset.samples, their_transcripts)] if theirs else None
     )
     predictions, rewards = [grade.prediction for grade in grades], [grade.terms["accuracy"] for grade in grades]
     scores = summarise(ours.rubric.task, target, dataset, predictions, rewards, their_predictions)
     scores.predictions = str(path)
     if ours.harness.loop.max_turns > 1:
-        scores.episodes = turn_summary([Transcript.from_row(row) for row in files.read_whole_lines(path)])
-    files.write_versioned(path.with_suffix(".scores.json"), dataclasses.asdict(scores))
+        scores.episodes = turn_summary(transcripts)
+    if team.is_main:
+        files.write_versioned(path.with_suffix(".scores.json"), dataclasses.asdict(scores))
     return scores
 
 
-def _grade(respondent: Respondent, name: str, target: Target, dataset: Dataset, out: Path) -> tuple[Path, list[Grade]]:
+def _respond(
+    respondent: Respondent, name: str, target: Target, dataset: Dataset, out: Path, team: Team
+) -> tuple[Path, list[Transcript]]:
     short = Path(name).resolve().parent.name if Path(name).name == "final" else Path(name).resolve().name
     path = out / re.sub(r"[^\w.+-]+", "_", f"{short}-{target.name}-{respondent.fingerprint(dataset.samples)}.jsonl")
-    answered = zip(dataset.samples, respondent.respond(dataset.samples, path), strict=True)
-    return path, [respondent.grade(sample, transcript) for sample, transcript in answered]
+    return path, respondent.respond(dataset.samples, path, team)

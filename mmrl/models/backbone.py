@@ -54,6 +54,7 @@ class CausalAttention:
 class Backbone:
     def __init__(self, policy: "Policy", family: SharedFamily, cache_mb: int) -> None:
         self._model = policy.model
+        self._device = policy.device
         self._family = family
         self._placeholder_ids = torch.tensor(family.placeholder_ids, device=policy.device)
         self.vision = VisionEncoder(policy, family, cache_mb)
@@ -71,7 +72,7 @@ class Backbone:
 
     def hidden_states(self, ids: Tensor, positions: Tensor, pictures: Sequence[Picture], attend: Attend) -> Tensor:
         """[rows, tokens, hidden] for ids of [rows, tokens] and positions of [axes, rows, tokens]."""
-        ids, positions = ids.to(self._model.device), positions.to(self._model.device)
+        ids, positions = ids.to(self._device), positions.to(self._device)
         embeddings = self.decoder.get_input_embeddings()(ids)
         is_image = torch.isin(ids, self._placeholder_ids)
         features = self.vision.features(pictures) if pictures else None

@@ -51,6 +51,10 @@ class Chat:
         self.knows_tool_calls = "<tool_call>" in self.tokenizer.get_added_vocab()
         self.lists_tools = self.knows_tool_calls and "<tool_response>" in str(processor.chat_template)
 
+    def banned_ids(self, vocabulary_size: int) -> list[int]:
+        """Never sampled: media placeholders, and the rows that pad the vocabulary."""
+        return [*(id_ for id_ in self.media_ids if id_ < vocabulary_size), *range(len(self.tokenizer), vocabulary_size)]
+
     def prompt_ids(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None = None) -> list[int]:
         """With one placeholder for each picture. Control tokens in the messages' text stay text."""
         ids = self.tokenizer.apply_chat_template(

@@ -1,5 +1,6 @@
 """Opening a model by name: its family first, which is quick, and its weights when they are needed."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from mmrl.config.schema import MediaSettings, ModelSettings
 from mmrl.console import say
 from mmrl.errors import UserError, suggestion
 from mmrl.files import read_json
+from mmrl.models import four_bit
 from mmrl.models.chat import Chat
 from mmrl.models.family import Family
 from mmrl.models.internvl import InternVL
@@ -63,9 +65,10 @@ def load_policy(
     family: Family | None = None,
     device: torch.device | None = None,
     for_training: bool = False,
+    on_host: bool = False,
     checkpoint: Path | None = None,
 ) -> Policy:
-    """`checkpoint` holds weights that training has reached from `settings.name`."""
+    """`checkpoint` holds weights that training has reached from `settings.name`. `on_host` is for sharding later."""
     family = family or load_family(settings, media)
     device = device or choose_device(settings)
     name = model_location(settings.name)
@@ -73,18 +76,23 @@ def load_policy(
     weights = str(checkpoint or name)
     base = (adapter_base or name) if _adapter_base(weights) else weights
 
-    bfloat16 = settings.dtype == "bfloat16" or (
-        settings.dtype == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    )
+    bfloat16 = uses_bfloat16(settings, device)
     # Small updates vanish in bfloat16, so weights that train stay in float32 and only the arithmetic is narrowed.
     narrow_weights = bfloat16 and not (for_training and settings.lora is None)
+    dtype = torch.bfloat16 if narrow_weights else torch.float32
+    in_4bit = _wants_4bit(settings, name, for_training)
     with _reporting(base):
         model = hf.AutoModelForImageTextToText.from_pretrained(
             _folder_or_id(base),
-            dtype=torch.bfloat16 if narrow_weights else torch.float32,
+            dtype=dtype,
             use_safetensors=True,
             trust_remote_code=settings.trust_remote_code,
-        ).to(device)
+            **(four_bit.loading_options(weightless_model(settings, family), dtype, device) if in_4bit else {}),
+        )
+    if in_4bit:
+        four_bit.keep_differentiable(model)
+    elif not on_host:
+        model.to(device)
     adapter = None
     if base != weights:
         adapter = _load_adapter(model, weights, settings, for_training)
@@ -94,7 +102,7 @@ def load_policy(
         adapter = peft.get_peft_model(model, _lora_config(model, settings))
     if settings.activation_checkpointing:
         model.activation_checkpointing_enable()
-    return Policy(model, family, adapter, adapter_base or name, bfloat16, media.cache_mb)
+    return Policy(model, family, adapter, adapter_base or name, device, bfloat16, media.cache_mb)
 
 
 def revision(name: str) -> object:
@@ -106,18 +114,47 @@ def revision(name: str) -> object:
     return stamps, revision(base) if (base := _adapter_base(name)) else None
 
 
-def check_architecture(settings: ModelSettings, family: Family) -> None:
-    """Find the mistakes that `load_policy` would, on a model without weights."""
+def weightless_model(settings: ModelSettings, family: Family) -> Any:
+    config = copy.deepcopy(family.config)
     with _reporting(settings.name), torch.device("meta"):
-        model = hf.AutoModelForImageTextToText.from_config(family.config, trust_remote_code=settings.trust_remote_code)
+        return hf.AutoModelForImageTextToText.from_config(config, trust_remote_code=settings.trust_remote_code)
+
+
+def outline(settings: ModelSettings, family: Family) -> Any:
+    """The model as it would be trained, without weights. This finds the mistakes that `load_policy` would."""
+    model = weightless_model(settings, family)
+    if _wants_4bit(settings, model_location(settings.name), for_training=True):
+        four_bit.require_library()
     if settings.lora:
-        _lora_config(model, settings)
+        with torch.device("meta"):
+            peft.inject_adapter_in_model(_lora_config(model, settings), model)
+    return model
+
+
+def uses_bfloat16(settings: ModelSettings, device: torch.device) -> bool:
+    return settings.dtype == "bfloat16" or (
+        settings.dtype == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    )
+
+
+def base_and_adapter(name: str) -> tuple[str, Path | None]:
+    """The folder or hub id of a model's own weights, and the folder of the adapter on them, if it is one."""
+    name = model_location(name)
+    base = _adapter_base(name)
+    return _folder_or_id(base or name), Path(name) if base else None
 
 
 def choose_device(settings: ModelSettings) -> torch.device:
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise UserError("model.device is cuda, but PyTorch sees no CUDA device")
     return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def _wants_4bit(settings: ModelSettings, name: str, for_training: bool) -> bool:
+    trained_so = bool((manifest := read_manifest(name)) and manifest.base_in_4bit)
+    if for_training and trained_so and not settings.load_in_4bit:
+        raise UserError(f"{name}: was trained on a 4-bit base. Set model.load_in_4bit, or merge it with mmrl export.")
+    return settings.load_in_4bit or trained_so
 
 
 def _attends_fully(config: Any) -> bool:

@@ -29,6 +29,7 @@ class TrainedTask(Section):
 class Manifest(Section):
     base: str | None = None  # the model under a LoRA adapter
     base_stamp: str | None = None  # of that model's weights, if it is a folder
+    base_in_4bit: bool = False  # the adapter was trained on that model's rounded weights, and needs them
     step: int = 0
     coords: Coords | None = None
     media: MediaSettings = MediaSettings()

@@ -1,18 +1,23 @@
 """A loaded model with its family, its precision and the weights that train."""
 
+import copy
+import operator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import GenerationConfig
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from mmrl.config.schema import Config
 from mmrl.models.backbone import Backbone
 from mmrl.models.family import Family
 from mmrl.models.manifest import Manifest, weights_stamp
 from mmrl.models.shared_family import SharedFamily
+from mmrl.parallel.sharding import whole
 
 
 def language_module_names(model: Any) -> set[str]:
@@ -22,13 +27,18 @@ def language_module_names(model: Any) -> set[str]:
 
 
 class Policy:
-    def __init__(self, model: Any, family: Family, adapter: Any, base: str, bfloat16: bool, cache_mb: int) -> None:
+    def __init__(
+        self, model: Any, family: Family, adapter: Any, base: str, device: torch.device, bfloat16: bool, cache_mb: int
+    ) -> None:
         self.model = model  # the transformers model, with any LoRA layers in place
         self.family = family
         self.adapter = adapter  # peft's wrapper around `model`, or None
-        self._base, self._base_stamp = base, weights_stamp(base) if adapter else None
+        self.base, self._base_stamp = base, weights_stamp(base) if adapter else None
         self.bfloat16 = bfloat16
-        self.device: torch.device = model.device
+        self.device = device
+        self.sharded = False
+        # The learner's passes go through this, so that sharded weights are whole during them.
+        self.run: Callable[[Callable[[], Tensor]], Tensor] = operator.call
         self.images_encoded = 0
         self.backbone = Backbone(self, family, cache_mb) if isinstance(family, SharedFamily) and family.shared else None
 
@@ -38,7 +48,7 @@ class Policy:
         for module in model.modules():
             if isinstance(module, GradientCheckpointingLayer):
                 module.training = module.gradient_checkpointing
-        self._tunable = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self._tunable = {name for name, weight in model.named_parameters() if weight.requires_grad}
         self.set_train_vision(False)
 
         # A checkpoint's own defaults, such as top-k 1 or a repetition penalty, must reach no sampler.
@@ -54,32 +64,60 @@ class Policy:
     def set_train_vision(self, train_vision: bool) -> None:
         self.train_vision = train_vision
         language = language_module_names(self.model)
-        for name, weight in self._tunable.items():
+        for name, weight in self.tunable().items():
             weight.requires_grad_(train_vision or name.rpartition(".")[0] in language)
         if self.backbone:
             self.backbone.vision.forget()
 
+    def begin_stage(self, config: Config) -> None:
+        self.set_train_vision(config.model.train_vision)
+        if self.backbone:
+            self.backbone.vision.cache_mb = config.media.cache_mb
+
+    def tunable(self) -> dict[str, nn.Parameter]:
+        """The weights that some stage may train."""
+        return {name: weight for name, weight in self.model.named_parameters() if name in self._tunable}
+
     def trainable(self) -> dict[str, nn.Parameter]:
-        return {name: weight for name, weight in self._tunable.items() if weight.requires_grad}
+        return {name: weight for name, weight in self.tunable().items() if weight.requires_grad}
+
+    def replica(self) -> "Policy":
+        """A copy to sample from. Weights that never train are not copied."""
+        weights: dict[int, Any] = {id(weight): weight for weight in self.model.parameters()}
+        narrow = torch.bfloat16 if self.bfloat16 and not self.adapter else None
+        for weight in self.tunable().values():
+            weights[id(weight)] = nn.Parameter(weight.detach().to(self.device, narrow, copy=True))
+        model = copy.deepcopy(self.model, weights).to(self.device)
+        return Policy(model, self.family, None, self.base, self.device, self.bfloat16, self.family.media.cache_mb)
 
     @property
     def banned_ids(self) -> list[int]:
-        """Never sampled: media placeholders, and the rows that pad the vocabulary."""
-        chat, width = self.family.chat, self.model.get_output_embeddings().out_features
-        return [*(id_ for id_ in chat.media_ids if id_ < width), *range(len(chat.tokenizer), width)]
+        return self.family.chat.banned_ids(self.model.get_output_embeddings().out_features)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 
-    def save(self, folder: Path, manifest: Manifest) -> None:
+    def gathered_weights(self, keep: bool) -> dict[str, Tensor] | None:
+        """For `save`, if the weights are sharded. Every process calls this, and one keeps them."""
+        if not self.sharded:
+            return None
+        prefix = "base_model.model." if self.adapter else ""
+        weights = ((prefix + name, whole(weight)) for name, weight in self.tunable().items())
+        return {name: weight.cpu() for name, weight in weights if keep}
+
+    def save_adapter(self, folder: Path, weights: dict[str, Tensor] | None) -> None:
+        self.adapter.save_pretrained(folder, save_embedding_layers=False, state_dict=weights)
+        (folder / "README.md").unlink(missing_ok=True)  # peft's empty template
+
+    def save(self, folder: Path, manifest: Manifest, weights: dict[str, Tensor] | None = None) -> None:
         """As plain transformers or peft load it."""
         if self.adapter:
-            self.adapter.save_pretrained(folder, save_embedding_layers=False)
-            (folder / "README.md").unlink(missing_ok=True)  # peft's empty template
+            self.save_adapter(folder, weights)
             self.model.generation_config.save_pretrained(folder)
         else:
-            self.model.save_pretrained(folder)
+            self.model.save_pretrained(folder, state_dict=weights)
         self.family.processor.save_pretrained(folder)
-        base, stamp = (self._base, self._base_stamp) if self.adapter else (None, None)
-        own = {"base": base, "base_stamp": stamp, "coords": self.family.dialect.coords}
+        base, stamp = (self.base, self._base_stamp) if self.adapter else (None, None)
+        own: dict[str, Any] = {"base": base, "base_stamp": stamp, "coords": self.family.dialect.coords}
+        own["base_in_4bit"] = getattr(self.model, "is_loaded_in_4bit", False)
         manifest.model_copy(update=own).save(folder)

@@ -53,7 +53,7 @@ class VisionEncoder:
 
     def _frozen_features(self, picture: Picture) -> Tensor:
         if picture.features is not None:
-            return picture.features
+            return picture.features.to(self._policy.device)
         if cached := self._recall(picture):
             return cached["features"].to(self._policy.device)
         # One picture at a time: in a batch its rounding would depend on what the cache happened to hold.

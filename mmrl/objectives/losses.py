@@ -19,6 +19,29 @@ class Tokens:
     mask: Tensor
     reference_logprobs: Tensor | None = None
     elsewhere: Tensor | int = 0  # for each row, the trained tokens of its episode that lie in other rows
+    sampler_logprobs: Tensor | None = None  # NaN for tokens that were not sampled
+
+    @property
+    def sampled(self) -> Tensor:
+        return self.mask & (False if self.sampler_logprobs is None else ~self.sampler_logprobs.isnan())
+
+    @property
+    def drift(self) -> Tensor:
+        """How much likelier the learner found each token than the sampler did, in logarithms."""
+        theirs = self.old_logprobs if self.sampler_logprobs is None else self.sampler_logprobs
+        return log_ratio(self.old_logprobs, theirs, self.sampled)
+
+
+@dataclass(frozen=True)
+class Importance:
+    """Weights that correct for tokens having been drawn from another distribution than the learner's."""
+
+    cap: float
+    masks: bool  # a token over the cap is left out, as in AReaL, instead of counting at the cap
+
+    def __call__(self, tokens: Tokens) -> Tensor:
+        ratio = tokens.drift.exp()
+        return torch.where(ratio > self.cap, 0 if self.masks else self.cap, ratio)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,7 @@ import os
 import queue
 import re
 import shutil
-import signal
-import subprocess
-import tempfile
 import time
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -19,6 +15,7 @@ from typing import Any
 from PIL import Image
 
 from mmrl.errors import UserError
+from mmrl.guarded import Guarded
 from mmrl.media.geometry import Point, Size
 from mmrl.rollout.environment import EnvironmentFault
 
@@ -28,8 +25,6 @@ FLAGS = """
 --disable-sync --disable-crash-reporter --disable-dev-shm-usage --hide-scrollbars --no-proxy-server
 --disable-smooth-scrolling --force-device-scale-factor=1 --force-webrtc-ip-handling-policy=disable_non_proxied_udp
 """.split()
-# The shell waits for our end of a pipe to close, which even SIGKILL does, and then ends its whole process group.
-GUARDED_DRIVER = '"$0" --port=0 </dev/null >"$1/driver.log" 2>&1 & read -r _; rm -rf "$1"; kill -9 0'
 START_SECONDS = 60
 
 
@@ -51,14 +46,8 @@ class Browser:
 
     def __init__(self, sites: Sequence[str], deadline: float) -> None:
         browser, driver = find_programs()
-        self._folder = tempfile.mkdtemp(prefix="mmrl-browser-")
-        self.guard = subprocess.Popen(
-            ["sh", "-c", GUARDED_DRIVER, driver, self._folder],
-            stdin=subprocess.PIPE,
-            start_new_session=True,
-            env=os.environ | {"TMPDIR": self._folder},
-        )
-        self.close = weakref.finalize(self, _kill, self.guard, self._folder)
+        self.process = Guarded([driver, "--port=0"], os.environ)
+        self.close = self.process.close
         self._size = Size(800, 600)
         self._tabs: list[str] = []  # the oldest first
         self._origins: set[str] = set()  # that may have stored something
@@ -148,7 +137,12 @@ class Browser:
         options.binary_location, options.unhandled_prompt_behavior = browser, "accept"
         rules = ", ".join(["MAP * ~NOTFOUND", *(f"EXCLUDE {site}" for site in sites)])
         as_root = ["--no-sandbox"] if os.geteuid() == 0 else []  # Chromium refuses to start as root otherwise
-        for flag in (*FLAGS, f"--host-resolver-rules={rules}", f"--user-data-dir={self._folder}/profile", *as_root):
+        for flag in (
+            *FLAGS,
+            f"--host-resolver-rules={rules}",
+            f"--user-data-dir={self.process.folder}/profile",
+            *as_root,
+        ):
             options.add_argument(flag)
         address = f"http://127.0.0.1:{self._port()}"
         pool = {"init_args_for_pool_manager": {"retries": False}}  # a second try would double the deadline
@@ -163,8 +157,10 @@ class Browser:
     def _port(self) -> str:
         give_up = time.monotonic() + START_SECONDS
         while time.monotonic() < give_up:
-            with suppress(FileNotFoundError), open(f"{self._folder}/driver.log") as log:  # noqa: PTH123
-                if match := re.search(r"successfully on port (\d+)", log.read()):
+            if not self.process.running:
+                break
+            with suppress(FileNotFoundError):
+                if match := re.search(r"successfully on port (\d+)", self.process.log.read_text()):
                     return match[1]
             time.sleep(0.02)
         raise EnvironmentFault("chromedriver did not start")
@@ -204,10 +200,3 @@ class BrowserPool:
     def close(self) -> None:
         while not self._idle.empty():
             self._idle.get().close()
-
-
-def _kill(guard: "subprocess.Popen[bytes]", folder: str) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(guard.pid, signal.SIGKILL)
-    guard.communicate()
-    shutil.rmtree(folder, ignore_errors=True)

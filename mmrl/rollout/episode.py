@@ -1,5 +1,6 @@
 """The record of a rollout: the exact ids, appended to and never tokenised again."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from mmrl.models.prompt import Prompt, Segment
@@ -45,7 +46,8 @@ class Episode:
 
     @property
     def sampler_logprobs(self) -> list[float]:
-        return [logprob for turn in self.turns if turn.trained for logprob in turn.logprobs or ()]
+        """For each trained token; NaN for one that was not sampled."""
+        return [value for turn in self.turns if turn.trained for value in turn.logprobs or [math.nan] * len(turn.ids)]
 
     @property
     def token_advantages(self) -> list[float]:

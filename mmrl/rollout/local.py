@@ -16,20 +16,20 @@ from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.packing import pack
 from mmrl.rollout.plain import PlainSampler
-from mmrl.rollout.sampler import Sampler, Session
+from mmrl.rollout.sampler import Session
 
 PREFILL_TOKENS = 4096  # bounds the activations of a batch of long prompts
 
 
-def local_sampler(policy: Policy) -> Sampler:
+def local_sampler(policy: Policy) -> PlainSampler:
     return SharedSampler(policy, policy.backbone) if policy.backbone else PlainSampler(policy)
 
 
-class SharedSampler:
+class SharedSampler(PlainSampler):
     def __init__(self, policy: Policy, backbone: Backbone) -> None:
-        self.policy = policy
+        super().__init__(policy)
         self.backbone = backbone
-        packable = policy.device.type == "cpu" and not policy.bfloat16
+        packable = self.on_cpu and not policy.bfloat16
         self._linears = FastLinears([backbone.decoder, backbone.head], packable)
 
     def sync_weights(self) -> None:

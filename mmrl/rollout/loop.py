@@ -42,7 +42,7 @@ class TurnLoop:
 
     def roll_out(self, sampler: Sampler, groups: Sequence[Group], sampling: Sampling) -> None:
         """Fill the groups' episodes, at most `batch_size` of them at once, but never splitting a group."""
-        for run in pack((len(group.episodes) for group in groups), self.settings.batch_size):
+        for run in pack((len(group.episodes) for group in groups), self.settings.responses_at_once):
             batch = [groups[index] for index in run]
             self.run(sampler.start(batch, sampling), batch)
 

@@ -10,7 +10,7 @@ from mmrl.errors import RunError
 from mmrl.models.policy import Policy
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
-from mmrl.rollout.sampler import Session
+from mmrl.rollout.sampler import Sampler, Session
 
 
 def on_device(inputs: dict[str, Any], policy: Policy) -> dict[str, Any]:
@@ -22,15 +22,20 @@ def on_device(inputs: dict[str, Any], policy: Policy) -> dict[str, Any]:
     }
 
 
-class PlainSampler:
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+class PlainSampler(Sampler):
+    """It uses the policy's own weights."""
 
-    def sync_weights(self) -> None:
-        """The policy's own weights are used."""
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.banned_ids = policy.banned_ids
+        self.on_cpu = policy.device.type == "cpu"
+
+    @property
+    def images_encoded(self) -> int:
+        return self.policy.images_encoded
 
     def start(self, groups: Sequence[Group], sampling: Sampling) -> Session:
-        return PlainSession(self._policy, groups, sampling)
+        return PlainSession(self.policy, groups, sampling)
 
 
 class PlainSession:

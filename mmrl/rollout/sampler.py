@@ -1,8 +1,10 @@
 """What the trainer and evaluation ask of a sampler."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from mmrl.config.schema import Config
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Episode, Group
 
@@ -17,8 +19,27 @@ class Session(Protocol):
         """
 
 
-class Sampler(Protocol):
-    def sync_weights(self) -> None:
-        """Take up the policy's weights after an update."""
+class Sampler(ABC):
+    banned_ids: Sequence[int]
+    on_cpu: bool
 
+    @property
+    @abstractmethod
+    def images_encoded(self) -> int: ...
+
+    @abstractmethod
     def start(self, groups: Sequence[Group], sampling: Sampling) -> Session: ...
+
+    def sync_weights(self) -> None:
+        """Take up the policy's weights. Every process calls this; nothing else of a sampler's needs the others."""
+        self.deferred_sync()()
+
+    def deferred_sync(self) -> Callable[[], None]:
+        """Set the policy's weights aside now, for the returned function to take up later, in another thread."""
+        return lambda: None
+
+    def rest(self) -> None:  # noqa: B027
+        """Give the device's memory to the learner, until the next sync."""
+
+    def begin_stage(self, config: Config) -> None:  # noqa: B027
+        pass

@@ -2,13 +2,18 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError
 
 from mmrl import files
 from mmrl.errors import RunError
+
+if TYPE_CHECKING:
+    from mmrl.parallel.team import Team
 
 STATE_FILE = "state.json"
 OPTIMISER_FILE = "optimiser.safetensors"
@@ -26,7 +31,8 @@ class Checkpoint:
 
     def copy_model(self, destination: Path) -> None:
         with files.writing_folder(destination) as partial:
-            training_state = shutil.ignore_patterns(STATE_FILE, OPTIMISER_FILE, REFERENCE_FILE, EXPERIENCE_FILE)
+            in_parts = (name.replace(".", "*.") for name in (OPTIMISER_FILE, REFERENCE_FILE))
+            training_state = shutil.ignore_patterns(STATE_FILE, EXPERIENCE_FILE, *in_parts)
             shutil.copytree(self.path, partial, ignore=training_state, dirs_exist_ok=True)
 
 
@@ -47,18 +53,30 @@ class Checkpoints:
         scored = [checkpoint for checkpoint in self.all() if checkpoint.score is not None]
         return max(scored, key=lambda checkpoint: (checkpoint.stage, checkpoint.score, checkpoint.step), default=None)
 
-    def save(self, step: int, stage: int, drawn: list[int], score: float | None, write: Callable[[Path], None]) -> None:
+    def save(
+        self, step: int, stage: int, drawn: list[int], score: float | None, write: Callable[[Path], None], team: "Team"
+    ) -> None:
+        """Every process calls this, and `write` gets the same folder on each."""
         path = self.folder / f"step-{step:06d}"
         state = {"step": step, "stage": stage, "drawn": drawn, "score": score}
-        try:
-            if path.exists():  # saved on a signal, before its evaluation was done
-                files.write_versioned(path / STATE_FILE, state)
-                return
-            with files.writing_folder(path) as partial:
-                write(partial)
-                files.write_versioned(partial / STATE_FILE, state)
-        except (OSError, SafetensorError) as error:
-            raise RunError(f"{path} could not be saved ({error}). Earlier checkpoints are whole.") from error
+
+        def attempt(action: Callable[[], object], acting: bool = team.is_main) -> None:
+            def reporting() -> None:
+                try:
+                    action()
+                except (OSError, SafetensorError) as error:
+                    raise RunError(f"{path} could not be saved ({error}). Earlier checkpoints are whole.") from error
+
+            team.together(reporting, acting)
+
+        if team.gather(path.exists())[0]:  # saved on a signal, before its evaluation was done
+            return attempt(lambda: files.write_versioned(path / STATE_FILE, state))
+        partial = path.with_name(path.name + files.PARTIAL)
+        with ExitStack() as writing:
+            attempt(lambda: writing.enter_context(files.writing_folder(path)))
+            attempt(lambda: write(partial), acting=True)
+            attempt(lambda: files.write_versioned(partial / STATE_FILE, state))
+            attempt(writing.close)
 
     def prune(self, keep: int) -> None:
         """Keep the newest, the best, and the last of each stage, such as a cold start to compare with."""

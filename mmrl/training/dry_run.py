@@ -6,14 +6,19 @@ from contextlib import closing
 from pathlib import Path
 
 from mmrl.config.plan import Plan
-from mmrl.models.loading import check_architecture, choose_device
+from mmrl.datasets.sample import Sample
+from mmrl.media.geometry import Size
+from mmrl.models.loading import choose_device, outline
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
 from mmrl.scoring.transcript import Exchange, Transcript
+from mmrl.training import memory
 from mmrl.training.data import TaskData, fingerprints
 from mmrl.training.launch import check_trackers
-from mmrl.training.preparation import prepare, stage_harness
+from mmrl.training.preparation import check_sharding, prepare, stage_harness
 from mmrl.training.run_folder import RunFolder
+
+SAMPLES_MEASURED = 10_000
 
 
 def describe_plan(plan: Plan) -> str:
@@ -25,7 +30,9 @@ def describe_plan(plan: Plan) -> str:
     with tempfile.TemporaryDirectory() as generated:
         data, family = prepare(plan, Path(generated), Path(generated))
         run.check_data(fingerprints(plan, data))
-        check_architecture(plan.model, family)
+        if first.parallel == "fsdp":
+            check_sharding(plan, family)
+        model = outline(plan.model, family)
         lines = [f"{first.model.name} on {device}, with coordinates in {family.dialect.coords}. Output: {plan.output}"]
         shown: list[TaskData] = []
         for index, (config, entries) in enumerate(zip(plan.stages, data, strict=True)):
@@ -38,7 +45,21 @@ def describe_plan(plan: Plan) -> str:
                 if not any(entry is earlier for earlier in shown):
                     lines += _example(harness, entry)
                     shown.append(entry)
+            if family.shared:
+                lines += memory.describe(model, config, device, max(_prompt_length(harness, e) for e in entries))
     return "\n".join([*lines, "\nThe config and its data are valid."])
+
+
+def _prompt_length(harness: Harness, entry: TaskData) -> int:
+    """Of the sample that shows the most. A live task's is not opened for this."""
+
+    def shown(sample: Sample) -> tuple[int, int]:
+        return sum(harness.family.image_token_count(i.size) for i in sample.images if i.size), len(sample.question)
+
+    sample = max(entry.train.samples[:SAMPLES_MEASURED], key=shown)
+    if isinstance(entry.rubric.task, InteractiveTask):
+        return max(shown(sample)[0], harness.family.image_token_count(Size(800, 600)))
+    return len(harness.prompt(entry.rubric, sample).ids)
 
 
 def _example(harness: Harness, entry: TaskData) -> list[str]:

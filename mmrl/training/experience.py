@@ -1,5 +1,6 @@
 """What a stage remembers of each prompt: how often it succeeds, and successes to replay."""
 
+import copy
 import random
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,11 @@ class Experience:
     @property
     def in_use(self) -> bool:
         return bool(self._capacity or self._keeps_rates)
+
+    def copy(self) -> "Experience":
+        other = copy.copy(self)
+        other.success_rates, other._successes = dict(self.success_rates), dict(self._successes)
+        return other
 
     def lesson(self, key: str, success_rate: float, successes: list[Episode]) -> Lesson:
         kept = [episode for episode in successes if not episode.branches] if self._capacity else []

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import peft
+import torch
+
 from mmrl import files
 from mmrl.config.schema import ModelSettings
 from mmrl.errors import UserError, suggestion
@@ -18,7 +21,10 @@ def export_model(run: Path, out: Path, checkpoint: str | None, bfloat16: bool) -
         raise UserError(f"{run}: is neither an mmrl run nor a model that mmrl saved")
     # LoRA is merged in float32: in bfloat16, much of a small update would round away.
     policy = load_policy(ModelSettings(name=source, device="cpu", dtype="float32"), manifest.media)
-    if policy.adapter:
+    if policy.adapter and manifest.base_in_4bit:  # onto the rounded weights, and without rounding the sum again
+        rounded = policy.adapter.unload().dequantize(torch.float32)
+        policy.model, policy.adapter = peft.PeftModel.from_pretrained(rounded, source).merge_and_unload(), None
+    elif policy.adapter:
         policy.model, policy.adapter = policy.adapter.merge_and_unload(), None
     if bfloat16:
         policy.model.bfloat16()

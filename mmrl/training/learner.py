@@ -1,12 +1,12 @@
 """From scored episodes to updated weights."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
 
 import torch
-from accelerate import Accelerator
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -14,157 +14,150 @@ from mmrl.config.schema import Config
 from mmrl.console import say_once
 from mmrl.errors import RunError
 from mmrl.models.policy import Policy
+from mmrl.models.prompt import Prompt
 from mmrl.objectives.losses import Tokens, Totals, kl_estimate
 from mmrl.objectives.methods import build_objective
+from mmrl.parallel.team import Team
 from mmrl.rollout.distribution import Distribution
-from mmrl.rollout.episode import Group
-from mmrl.training.checkpoints import OPTIMISER_FILE, REFERENCE_FILE
-from mmrl.training.micro_batches import MicroBatch, plain_micro_batches, shared_micro_batches
+from mmrl.rollout.episode import Episode, Group, Turn
+from mmrl.training.balance import balanced
+from mmrl.training.micro_batches import MicroBatch, plain_micro_batches, shared_micro_batches, token_budget
+from mmrl.training.optimiser import Optimiser
 from mmrl.training.passes import PlainPass, SharedPass
 
-SUMS = ("loss", "gap", "sampled_tokens", "kl", "scored_tokens")
+SUMS = ("loss", "gap", "sampled_tokens", "capped_tokens", "kl", "scored_tokens")
+Measured = dict[str, float | None]
+
+
+@dataclass
+class Pass:
+    """A micro-batch, with what stays fixed over its batch's updates."""
+
+    groups: MicroBatch
+    counts: bool = True  # False for one that only keeps a process in step with the others
+    old_logprobs: Tensor | None = None
+    reference_logprobs: Tensor | None = None
 
 
 class Learner:
-    """One stage's optimiser. The weights that it starts from are the reference for KL."""
+    """One stage's learning. Every process calls each method, with or without groups."""
 
-    def __init__(self, policy: Policy, config: Config, accelerator: Accelerator) -> None:
+    def __init__(self, policy: Policy, config: Config, team: Team) -> None:
         self._policy = policy
         self._config = config
-        self._accelerator = accelerator
-        self.objective = build_objective(config.train)
+        self._team = team
+        self.objective = build_objective(config)
         self.distribution = Distribution()
         if not self.objective.imitates:
             rollout, stop_ids = config.rollout, policy.family.chat.stop_ids
             self.distribution = Distribution(rollout.temperature, policy.banned_ids, stop_ids, rollout.min_new_tokens)
-        self.forward = SharedPass(policy, policy.backbone) if policy.backbone else PlainPass(policy)
-        usual_budget = (4096 if policy.device.type == "cuda" else 2048) * (
-            4 if config.model.activation_checkpointing else 1
-        )
-        self._budget = config.train.micro_batch_tokens or usual_budget
-        self._weights = policy.trainable()
-        self._optimiser = torch.optim.AdamW(self._weights.values(), weight_decay=config.train.weight_decay, fused=True)
-        self._reference = {
-            f"model.{name}": weight.detach().clone() for name, weight in self._weights.items() if self.objective.kl
-        }
+        self.forward = SharedPass(policy.backbone) if policy.backbone else PlainPass(policy)
+        self.optimiser = Optimiser(policy, config.train, team)
+        self._budget = token_budget(config, policy.device.type)
 
-    def learn(self, groups: Sequence[Group], learning_rate: float) -> dict[str, float | None]:
-        """Update on this rank's groups. Every rank calls this once a step, with or without groups."""
-        self._optimiser.param_groups[0]["lr"] = learning_rate
-        batches, totals, any_gradient = self.prepare(groups)
+    def learn(self, groups: Sequence[Group], learning_rate: float, staleness: int = 0) -> Measured:
+        """`staleness` is the number of steps learned since the weights that sampled the groups."""
+        passes, totals, any_gradient = self.prepare(groups)
         if not any_gradient:
             return {"loss": 0.0, "grad_norm": 0.0, "logprob_gap": None}
-        fixed: list[tuple[Tensor, Tensor | None]] = []
-        measured = self.backward(batches, totals, fixed)
-        measured["grad_norm"] = self._update()
+        measured = self.backward(passes, totals)
+        self._check_gap(measured["logprob_gap"], staleness)
+        measured["grad_norm"] = self.optimiser.update(learning_rate)
         for _ in range(self._config.train.updates_per_batch - 1):
-            self.backward(batches, totals, fixed)
-            self._update()
+            self.backward(passes, totals)
+            self.optimiser.update(learning_rate)
         return measured
 
-    def prepare(self, groups: Sequence[Group]) -> tuple[list[MicroBatch], Totals, bool]:
-        """The passes to run here, the whole batch's counts, and whether any rank has a gradient to give."""
+    def prepare(self, groups: Sequence[Group]) -> tuple[list[Pass], Totals, bool]:
+        """The passes to run here, the whole batch's counts, and whether any process has a gradient to give."""
         parts = [[part for episode in group.episodes for part in episode.parts()] for group in groups]
         useful = [
             Group(group.prompt, [e for e in own if any(e.token_advantages) or (e.trained_tokens and self.objective.kl)])
             for group, own in zip(groups, parts, strict=True)
         ]
+        useful = balanced(useful, self._team)
         batches = shared_micro_batches(useful, self._budget) if self._policy.backbone else plain_micro_batches(useful)
         if self._policy.backbone and sum(map(len, batches)) > sum(bool(group.episodes) for group in useful):
             say_once(f"A group is over train.micro_batch_tokens ({self._budget}), so its prompt is read again.")
-        rollout, episodes = self._config.rollout, sum(len(group.episodes) for group in groups)
-        count, tokens, passes = self._sum(
-            [episodes, sum(part.trained_tokens for own in parts for part in own), len(batches)]
-        )
-        return batches, Totals(int(count), int(tokens), rollout.max_new_tokens * rollout.max_turns), passes > 0
+        own = sum(len(group.episodes) for group in groups), sum(e.trained_tokens for own in parts for e in own)
+        episodes, tokens, pass_counts = zip(*self._team.gather((*own, len(batches))), strict=True)
+        passes = [Pass(batch) for batch in batches]
+        if self._policy.sharded:
+            passes += [self._idle_pass() for _ in range(max(pass_counts) - len(passes))]
+        if self.objective.kl:
+            with torch.no_grad(), self.optimiser.at_reference():
+                for one in passes:
+                    one.reference_logprobs = self._logprobs(one)
+        rollout = self._config.rollout
+        return passes, Totals(sum(episodes), sum(tokens), rollout.max_new_tokens * rollout.max_turns), any(pass_counts)
 
-    def backward(
-        self, batches: Sequence[MicroBatch], totals: Totals, fixed: list[tuple[Tensor, Tensor | None]]
-    ) -> dict[str, float | None]:
-        """Leave the whole batch's gradient on the weights.
-
-        `fixed` holds each pass's old and reference log-probabilities. The first call on a batch fills it.
-        """
+    def backward(self, passes: Sequence[Pass], totals: Totals) -> Measured:
+        """Leave the whole batch's gradient on the weights."""
         sums: Counter[str] = Counter()
-        for index, batch in enumerate(batches):
-            first = index == len(fixed)
-            reference = self._reference_logprobs(batch) if first else None
-            with self._policy.autocast():
-                logprobs = self.forward(batch, self.distribution)
-            if first:
-                fixed.append((logprobs.detach(), reference))
-            episodes = [episode for group in batch for episode in group.episodes]
-            lengths = torch.tensor([episode.trained_tokens for episode in episodes], device=logprobs.device)
-            mask = torch.arange(logprobs.shape[1], device=logprobs.device) < lengths[:, None]
-            advantages = pad_sequence([logprobs.new_tensor(e.token_advantages) for e in episodes], batch_first=True)
-            elsewhere = lengths.new_tensor([episode.tokens_elsewhere for episode in episodes])
-            tokens = Tokens(logprobs, fixed[index][0], advantages, mask, fixed[index][1], elsewhere)
+        for one in passes:
+            tokens = _tokens(one, self._logprobs(one))
             loss = self.objective.loss(tokens, totals)
             loss.backward()
-            sums.update({"loss": loss.item(), **_measure(tokens, [episode.sampler_logprobs for episode in episodes])})
-        self._share_gradients()
-        total = dict(zip(SUMS, self._sum([sums[name] for name in SUMS]), strict=True))
-        gap = total["gap"] / total["sampled_tokens"] if total["sampled_tokens"] else None
-        kl = {"kl": total["kl"] / total["scored_tokens"]} if total["scored_tokens"] else {}
-        return {"loss": total["loss"], "logprob_gap": gap, **kl}
+            sums.update({"loss": loss.item(), **self._measure(tokens)})
+        self.optimiser.sum_gradients()
+        total = dict(zip(SUMS, self._team.sum([sums[name] for name in SUMS]), strict=True))
+        sampled = total["sampled_tokens"]
+        measured: Measured = {"loss": total["loss"], "logprob_gap": total["gap"] / sampled if sampled else None}
+        if total["scored_tokens"]:
+            measured["kl"] = total["kl"] / total["scored_tokens"]
+        if sampled and self.objective.importance:
+            measured["importance_capped"] = total["capped_tokens"] / sampled
+        return measured
 
-    def save(self, folder: Path) -> None:
-        state = self._optimiser.state
-        tensors = {
-            f"{name}:{key}": value
-            for name, weight in self._weights.items()
-            for key, value in state.get(weight, {}).items()
-        }
-        save_file(tensors, folder / OPTIMISER_FILE)
-        if self._reference:
-            save_file(self._reference, folder / REFERENCE_FILE)
+    def _logprobs(self, one: Pass) -> Tensor:
+        with self._policy.autocast():
+            return self._policy.run(partial(self.forward, one.groups, self.distribution))
 
-    def load(self, folder: Path) -> None:
-        device = str(self._policy.device)
-        for entry, value in load_file(folder / OPTIMISER_FILE, device).items():
-            name, _, key = entry.rpartition(":")
-            self._optimiser.state[self._weights[name]][key] = value.clone()
-        if self._reference:
-            self._reference = {
-                name: value.clone() for name, value in load_file(folder / REFERENCE_FILE, device).items()
-            }
+    def _idle_pass(self) -> Pass:
+        word = self._policy.family.chat.reply_ids("a")[:1]
+        return Pass([Group(Prompt(word), [Episode(turns=[Turn(word)])])], counts=False)
 
-    def _reference_logprobs(self, batch: MicroBatch) -> Tensor | None:
-        if not self._reference:
-            return None
-        with torch.no_grad(), self._policy.autocast():
-            logprobs: Tensor = torch.func.functional_call(self.forward, self._reference, (batch, self.distribution))
-        return logprobs
+    @torch.no_grad()
+    def _measure(self, tokens: Tokens) -> dict[str, float]:
+        drift = tokens.drift
+        sums = {"gap": float(drift.abs().sum()), "sampled_tokens": float(tokens.sampled.sum())}
+        if importance := self.objective.importance:
+            sums["capped_tokens"] = float((drift > math.log(importance.cap)).sum())
+        if tokens.reference_logprobs is not None:
+            sums["kl"] = float(kl_estimate(tokens.logprobs, tokens.reference_logprobs, tokens.mask).sum())
+            sums["scored_tokens"] = float(tokens.mask.sum())
+        return sums
 
-    def _share_gradients(self) -> None:
-        """Sum once per update rather than in DDP's hooks, so that ranks may run different numbers of passes."""
-        for weight in self._weights.values():
-            if weight.grad is None:  # the vision tower on a batch of text, or a rank whose groups all tied
-                weight.grad = torch.zeros_like(weight)
-            if self._accelerator.num_processes > 1:
-                torch.distributed.all_reduce(weight.grad)
-
-    def _update(self) -> float:
-        norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), self._config.train.max_grad_norm)
-        if not norm.isfinite():
-            raise RunError("the gradient is not finite, so it was not applied. Try a lower train.lr.")
-        self._optimiser.step()
-        self._optimiser.zero_grad()
-        return float(norm)
-
-    def _sum(self, values: Sequence[float]) -> list[float]:
-        local = torch.tensor(values, dtype=torch.float64, device=self._policy.device)
-        return list(self._accelerator.reduce(local, "sum").tolist())
+    def _check_gap(self, gap: float | None, staleness: int) -> None:
+        bound = self._config.max_logprob_gap(staleness)
+        if gap is None or bound is None or gap <= bound:
+            return
+        cause = (
+            f"The responses came from weights {staleness} steps old: lower train.lr or rollout.max_staleness."
+            if staleness
+            else "The sampler has other weights or settings than the learner, such as a quantised model or cache, or "
+            "a server that another run is using."
+        )
+        raise RunError(
+            f"sampler and learner differ by {gap:.3g} in a token's log-probability, on average, which is over "
+            f"train.max_logprob_gap ({bound:g}). The step was not learned. {cause}"
+        )
 
 
-@torch.no_grad()
-def _measure(tokens: Tokens, sampler_logprobs: list[list[float]]) -> dict[str, float]:
-    sums = {}
-    if sampled := [row for row, logprobs in enumerate(sampler_logprobs) if logprobs]:
-        theirs = pad_sequence([tokens.logprobs.new_tensor(sampler_logprobs[row]) for row in sampled], batch_first=True)
-        sums["gap"] = float((tokens.logprobs[sampled, : theirs.shape[1]] - theirs).abs().sum())
-        sums["sampled_tokens"] = float(tokens.mask[sampled].sum())
-    if tokens.reference_logprobs is not None:
-        sums["kl"] = float(kl_estimate(tokens.logprobs, tokens.reference_logprobs, tokens.mask).sum())
-        sums["scored_tokens"] = float(tokens.mask.sum())
-    return sums
+def _tokens(one: Pass, logprobs: Tensor) -> Tokens:
+    episodes = [episode for group in one.groups for episode in group.episodes]
+
+    def padded(rows: list[list[float]]) -> Tensor:
+        return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(logprobs)
+
+    if one.old_logprobs is None:
+        one.old_logprobs = logprobs.detach()
+    return Tokens(
+        logprobs,
+        one.old_logprobs,
+        padded([episode.token_advantages for episode in episodes]),
+        padded([[float(one.counts)] * episode.trained_tokens for episode in episodes]).bool(),
+        one.reference_logprobs,
+        logprobs.new_tensor([episode.tokens_elsewhere for episode in episodes]),
+        padded([episode.sampler_logprobs for episode in episodes]),
+    )

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
+from mmrl.config.schema import Config
 from mmrl.models.prompt import Picture
 from mmrl.rollout.episode import Episode, Group
 from mmrl.rollout.packing import pack
 
 MicroBatch = list[Group]
+
+
+def token_budget(config: Config, device_type: str) -> int:
+    usual = (4096 if device_type == "cuda" else 2048) * (4 if config.model.activation_checkpointing else 1)
+    return config.train.micro_batch_tokens or usual
 
 
 def distinct(episodes: Iterable[Episode]) -> list[list[Episode]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
@@ -62,15 +62,13 @@ class _Block:
         )
 
 
-class SharedPass(nn.Module):
+class SharedPass:
     """Each prompt goes through the model once, forward and backward, however many responses it has."""
 
-    def __init__(self, policy: Policy, backbone: Backbone) -> None:
-        super().__init__()
-        self.model = policy.model
+    def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
 
-    def forward(self, batch: MicroBatch, distribution: Distribution) -> Tensor:
+    def __call__(self, batch: MicroBatch, distribution: Distribution) -> Tensor:
         """[episodes, trained tokens], padded with zeros."""
         segments: list[Segment] = []
         positions: list[Tensor] = []
@@ -120,15 +118,13 @@ class SharedPass(nn.Module):
         return torch.cat([*(checkpoint(score, *chunk, use_reentrant=False) for chunk in early), score(*last)])
 
 
-class PlainPass(nn.Module):
+class PlainPass:
     """One sequence through the model's own forward."""
 
     def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        self.model = policy.model
         self._policy = policy
 
-    def forward(self, batch: MicroBatch, distribution: Distribution) -> Tensor:
+    def __call__(self, batch: MicroBatch, distribution: Distribution) -> Tensor:
         (group,) = batch
         episode = group.episodes[0]
         inputs = on_device(group.prompt.inputs, self._policy)
@@ -138,7 +134,8 @@ class PlainPass(nn.Module):
         if "cross_attention_mask" in inputs:  # the response sees the images that the prompt's last token sees
             tails["cross_attention_mask"] = inputs["cross_attention_mask"][:, -1:].repeat_interleave(read.shape[1], 1)
         inputs |= {name: torch.cat([inputs[name], tail.to(inputs[name].dtype)], 1) for name, tail in tails.items()}
-        logits = self.model(**inputs, use_cache=False, logits_to_keep=len(episode.ids)).logits[0, -len(episode.ids) :]
+        length = len(episode.ids)
+        logits = self._policy.model(**inputs, use_cache=False, logits_to_keep=length).logits[0, -length:]
         self._policy.images_encoded += group.prompt.image_count
         row = _scores(logits[episode.loss_mask], _targets([episode], logits.device), distribution)
         return row.expand(len(group.episodes), -1)

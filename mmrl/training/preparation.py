@@ -10,17 +10,22 @@ from mmrl.models.loading import load_family
 from mmrl.rollout.checks import check_samples
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
+from mmrl.rollout.vllm.support import check_family, check_settings
 from mmrl.scoring.rubric import Rubric
 from mmrl.training.data import TaskData, load_plan_data
 
 
 def prepare(plan: Plan, generated: Path, views: Path) -> tuple[list[list[TaskData]], Family]:
     """Each stage's data and the model's family, with every clip decoded and every prompt checked."""
+    if (rollout := plan.stages[0].rollout).engine == "vllm":
+        check_settings(rollout.vllm)
     data, family = load_plan_data(plan, generated), load_family(plan.model, plan.stages[0].media)
     for index, (config, entries) in enumerate(zip(plan.stages, data, strict=True)):
         if config.train.imitates and not config.rollout.tools and any(s.rollout.tools for s in plan.stages[index:]):
             _check_no_calls_are_dropped(entries)
         family.limit_media(config.media)
+        if config.rollout.engine == "vllm":
+            check_family(family)
         harness = stage_harness(family, config, views)
         _check_settings_apply(config, harness, entries)
         for entry in entries:
@@ -31,6 +36,13 @@ def prepare(plan: Plan, generated: Path, views: Path) -> tuple[list[list[TaskDat
                 if config.train.imitates or config.train.objective.reference_in_group:
                     _check_demonstrations(harness, rubric, entry)
     return data, family
+
+
+def check_sharding(plan: Plan, family: Family) -> None:
+    if not family.shared:
+        raise UserError("parallel: fsdp needs a model whose prompts mmrl shares, but this one takes the plain path")
+    if plan.model.load_in_4bit:
+        raise UserError("parallel: fsdp cannot shard 4-bit weights. Choose it or model.load_in_4bit.")
 
 
 def stage_harness(family: Family, config: Config, views: Path) -> Harness:

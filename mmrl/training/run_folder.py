@@ -19,10 +19,11 @@ from mmrl.models.manifest import read_manifest
 from mmrl.training.checkpoints import Checkpoints
 
 OWN_NAMES = ("config.yaml", "metrics.jsonl", "rollouts", "checkpoints", "final")
-# Settings that do not change what is learned. Data is compared by content, so it may move.
+# Settings about where and how fast a run goes. Data is compared by content, so it may move.
 MAY_CHANGE = re.compile(
-    r"output|trackers.*|media\.(cache_mb|decode_seconds)|model\.(activation_checkpointing|device)|rollout\.batch_size"
-    r"|train\.(steps|save_every|eval_every|keep_checkpoints|micro_batch_tokens)"
+    r"output|parallel|trackers.*|media\.(cache_mb|decode_seconds)|model\.(activation_checkpointing|device)"
+    r"|rollout\.(batch_size|engine|vllm\..*|max_staleness)"
+    r"|train\.(steps|save_every|eval_every|keep_checkpoints|micro_batch_tokens|max_logprob_gap)"
     r"|data\.\d+\.((train|eval)\.(path|images)|task_options\.(browsers|deadline))"
 )
 
@@ -37,6 +38,7 @@ class RunFolder:
         self._metrics = path / "metrics.jsonl"
         self._rollouts = path / "rollouts"
         self.views = path / "views"
+        self.engine = path / "vllm"
 
     @contextmanager
     def locked(self) -> Iterator[None]:

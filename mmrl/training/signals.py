@@ -8,14 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 
-class Interrupted(KeyboardInterrupt):
-    """Training stopped on a signal, after saving."""
-
-    def __init__(self, message: str, signal_number: int) -> None:
-        super().__init__(message)
-        self.signal_number = signal_number
-
-
 @dataclass
 class StopRequest:
     signal_number: int = 0

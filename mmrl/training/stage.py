@@ -1,31 +1,29 @@
-"""One stage of training: its steps and its evaluations, on this rank's share of the samples."""
+"""One stage of training: its steps and its evaluations, on this process's share of the samples."""
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
-from accelerate import Accelerator
-from accelerate.utils import gather_object
 
-from mmrl.config.schema import Config
+from mmrl.config.plan import Plan
 from mmrl.console import progress_bar
 from mmrl.datasets.sample import Sample
-from mmrl.errors import RunError
 from mmrl.evaluation.answering import answer_batches
-from mmrl.mixture.fixed import FixedMixture
 from mmrl.models.policy import Policy
+from mmrl.parallel.team import Team
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
-from mmrl.rollout.local import local_sampler
+from mmrl.rollout.sampler import Sampler
 from mmrl.scoring.transcript import Transcript, turn_summary
+from mmrl.training.checkpoints import Checkpoint
+from mmrl.training.collector import Collector
 from mmrl.training.data import TaskData
-from mmrl.training.experience import Experience
-from mmrl.training.groups import GroupEditor
+from mmrl.training.feeds import Feed, OverlappingFeed
 from mmrl.training.learner import Learner
 from mmrl.training.preparation import stage_harness
 from mmrl.training.rows import Row, answer_row, step_summary
@@ -33,72 +31,70 @@ from mmrl.training.run_folder import RunFolder
 from mmrl.training.schedule import learning_rate
 from mmrl.training.signals import StopRequest
 
-MAX_BROKEN_STEPS = 3
+
+@dataclass(frozen=True)
+class Rig:
+    """What all stages of a run work with."""
+
+    policy: Policy
+    sampler: Sampler
+    team: Team
+    sampling_team: Team  # for whichever thread is sampling
+    run: RunFolder
 
 
 class Stage:
-    def __init__(
-        self, index: int, config: Config, data: list[TaskData], policy: Policy, accelerator: Accelerator, run: RunFolder
-    ) -> None:
+    def __init__(self, plan: Plan, index: int, data: list[TaskData], rig: Rig) -> None:
         self.index = index
-        self.config = config
+        self.config = config = plan.stages[index]
         self.data = data
-        self._policy = policy
-        self._accelerator = accelerator
-        policy.family.limit_media(config.media)
-        policy.set_train_vision(config.model.train_vision)
-        if policy.backbone:
-            policy.backbone.vision.cache_mb = config.media.cache_mb
-        self.learner = Learner(policy, config, accelerator)
-        self._sampler = local_sampler(policy)
-        sizes, weights = [len(entry.train.samples) for entry in data], [dataset.weight for dataset in config.data]
-        self.mixture = FixedMixture(sizes, weights, (config.seed, index))
+        self._rig = rig
+        self._steps = plan.steps_of(index)
+        family, views = rig.policy.family, rig.run.views
+        family.limit_media(config.media)
+        rig.policy.begin_stage(config)
+        rig.sampler.begin_stage(config)
+        self._learner = Learner(rig.policy, config, rig.team)
+        harness = stage_harness(family, config, views)
+        self._eval_harness = Harness(family, config.rollout, "eval", views)
+        self._collector = Collector(index, config, data, harness, rig.sampler, rig.sampling_team, rig.run.path)
+        self.position = self._collector.position
 
-        self._harness = stage_harness(policy.family, config, run.views)
-        self._eval_harness = Harness(policy.family, config.rollout, "eval", run.views)
-        objective = config.train.objective
-        self._experience = Experience(objective.replay_successes or 0, bool(objective.easy_group_size), run.path)
-        self._editor = GroupEditor(config, self._harness, self.learner.objective.advantage, self._experience)
+        sampling = Sampling(self._learner.distribution, config.rollout.max_new_tokens)
+        collect = partial(self._collector.collect, sampling=sampling)
+        self.feed = (
+            OverlappingFeed(collect, rig.sampler, config.staleness, self._steps[-1])
+            if config.staleness
+            else Feed(collect, rig.sampler, samples=not config.train.imitates)
+        )
         interactive = any(isinstance(entry.rubric.task, InteractiveTask) for entry in data)
         self._several_turns = interactive or bool(config.rollout.tools)
-        self._broken_steps = 0
 
-    def step(self, step: int, steps_done: int) -> tuple[Row, list[Row]]:
-        """Sample, score and learn. Returns the step's metrics and a row for each episode, from all ranks."""
-        started, encoded_before = time.perf_counter(), self._policy.images_encoded
-        draws = [self.mixture.draw() for _ in range(self.config.train.prompts_per_step)]
-        trials = [
-            self._editor.trial(self.data[dataset], self.data[dataset].train.samples[i], (self.config.seed, step, slot))
-            for slot, (dataset, i) in self._share(list(enumerate(draws)))
-        ]
-        if not self.learner.objective.imitates:
-            groups = [group for trial in trials for group in (trial.group, trial.shuffled) if group]
-            sampling = Sampling(self.learner.distribution, self.config.rollout.max_new_tokens)
-            self._harness.loop.roll_out(self._sampler, groups, sampling)
-        scored = [(trial.seed, *self._editor.score(trial)) for trial in trials]
-        sampled = time.perf_counter()
-
-        rate = learning_rate(self.config, steps_done)
-        learned = self.learner.learn([trial.group for trial in trials], rate)
-        self._sampler.sync_weights()
-        rows = []
-        for _, own_rows, lesson in sorted(gather_object(scored), key=lambda entry: entry[0]):
-            rows += own_rows
-            if lesson:
-                self._experience.learn(*lesson)
-        self._check_environments(rows)
-        encoded = sum(gather_object([self._policy.images_encoded - encoded_before]))
+    def step(self, step: int) -> tuple[Row, list[Row]]:
+        """Sample, score and learn. Returns the step's metrics and a row for each episode, from all processes."""
+        started, policy = time.perf_counter(), self._rig.policy
+        batch, staleness = self.feed.batch(step)
+        sampled, encoded_before = time.perf_counter(), policy.images_encoded
+        rate = learning_rate(self.config, step - self._steps.start)
+        learned = self._learner.learn(batch.groups, rate, staleness)
+        self.position = batch.position
+        encoded = sum(self._rig.team.gather(batch.images_encoded + policy.images_encoded - encoded_before))
         finished = time.perf_counter()
-        times = {
+        effort = {
+            "images_encoded": encoded,
             "seconds": finished - started,
             "seconds/rollout": sampled - started,
             "seconds/learn": finished - sampled,
         }
-        summary = step_summary(rows, self._several_turns)
-        return {**self.label(step), **summary, **learned, "lr": rate, "images_encoded": encoded, **times}, rows
+        if self.config.staleness:
+            effort |= {"staleness": staleness, "seconds/overlapped": max(batch.seconds - (sampled - started), 0)}
+        summary = step_summary(batch.rows, self._several_turns)
+        return {**self.label(step), **summary, **learned, "lr": rate, **effort}, batch.rows
 
     def evaluate(self, stop: StopRequest) -> tuple[Row, list[Row]] | None:
         """The eval metrics and a row for each sample; None if a signal cut the work short."""
+        self.feed.settle()
+        self._rig.sampler.sync_weights()
         metrics: Row = {}
         rows: list[Row] = []
         for entry in self.data:
@@ -117,12 +113,14 @@ class Stage:
         return metrics, rows
 
     def save(self, folder: Path) -> None:
-        self.learner.save(folder)
-        self._experience.save(folder)
+        self._learner.optimiser.save(folder)
+        if self._rig.team.is_main:
+            self.position.experience.save(folder)
 
-    def load(self, folder: Path) -> None:
-        self.learner.load(folder)
-        self._experience.load(folder)
+    def resume(self, checkpoint: Checkpoint) -> None:
+        self._learner.optimiser.load(checkpoint.path)
+        self._collector.resume(checkpoint)
+        self.position = self._collector.position
 
     def score(self, metrics: Row) -> float | None:
         """What decides the best checkpoint: the mean of the eval sets' main metrics."""
@@ -133,29 +131,17 @@ class Stage:
     def label(self, step: int) -> Row:
         return {"step": step, "stage": self.index, "method": self.config.train.method}
 
-    def _share(self, items: list[Any]) -> list[Any]:
-        return items[self._accelerator.process_index :: self._accelerator.num_processes]
-
-    def _check_environments(self, rows: list[Row]) -> None:
-        faults = [
-            row["episode"]["turns"][-1]["error"] for row in rows if row.get("episode", {}).get("ending") == "failed"
-        ]
-        self._broken_steps = self._broken_steps + 1 if len(faults) == len(rows) else 0
-        if self._broken_steps == MAX_BROKEN_STEPS:
-            raise RunError(f"every episode of {MAX_BROKEN_STEPS} steps has failed in its environment: {faults[0]}")
-
     def _answer(self, entry: TaskData, samples: Sequence[Sample], stop: StopRequest) -> list[tuple[Sample, Transcript]]:
-        indices = self._share(list(range(len(samples))))
-        own, answers = [samples[index] for index in indices], []
+        own, answers = self._rig.team.share(samples), []
         with progress_bar(f"Evaluating {entry.name}", len(own)) as bar:
-            for batch in answer_batches(self._policy, self._sampler, self._eval_harness, entry.rubric, own):
-                # Only what the prompt showed goes to the other ranks: a user's answer type may not travel.
+            for batch in answer_batches(self._rig.sampler, self._eval_harness, entry.rubric, own):
+                # Only what the prompt showed goes to the other processes: a user's answer type may not travel.
                 answers += [(shown.question, shown.images, transcript) for shown, transcript in batch]
                 bar.advance(len(batch))
                 if stop:
                     break
-        gathered = sorted(gather_object(list(zip(indices, answers, strict=False))), key=lambda pair: pair[0])
+        gathered = self._rig.team.join_shares(answers)
         return [
-            (replace(samples[index], question=question, images=images), transcript)
-            for index, (question, images, transcript) in gathered
+            (replace(sample, question=question, images=images), transcript)
+            for sample, (question, images, transcript) in zip(samples, gathered, strict=False)
         ]

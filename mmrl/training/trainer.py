@@ -1,60 +1,58 @@
 """The training loop: stages, steps, evaluations and checkpoints, resumable between any two."""
 
 import signal
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-
-from accelerate import Accelerator
-from accelerate.utils import gather_object
 
 from mmrl.config.plan import Plan
 from mmrl.console import progress_bar, say
-from mmrl.models.policy import Policy
+from mmrl.errors import Interrupted
 from mmrl.training.checkpoints import Checkpoint
 from mmrl.training.data import TaskData, close_tasks, manifest_for
 from mmrl.training.rows import Row
-from mmrl.training.run_folder import RunFolder
-from mmrl.training.signals import Interrupted, StopRequest
-from mmrl.training.stage import Stage
+from mmrl.training.signals import StopRequest
+from mmrl.training.stage import Rig, Stage
 
 TIED_STEPS_BEFORE_WARNING = 5
+Track = Callable[[dict[str, float], int], None]
 
 
 class Trainer:
-    def __init__(self, plan: Plan, policy: Policy, run: RunFolder, accelerator: Accelerator, stop: StopRequest) -> None:
+    def __init__(self, plan: Plan, rig: Rig, track: Track, stop: StopRequest) -> None:
         self._plan = plan
-        self._policy = policy
-        self._run = run
-        self._accelerator = accelerator
+        self._rig = rig
+        self._run = rig.run
+        self._log_to_trackers = track
         self._stop = stop
-        self._writes = accelerator.is_main_process
+        self._writes = rig.team.is_main
         self._tied_steps = 0
         self._warned_of_ties = False
 
     def train(self, data: list[list[TaskData]], resumed: Checkpoint | None) -> None:
         for index in range(resumed.stage if resumed else 0, len(self._plan.stages)):
-            stage = Stage(index, self._plan.stages[index], data[index], self._policy, self._accelerator, self._run)
-            steps = self._plan.steps_of(index)
-            done = steps.start - 1
-            if resumed and resumed.stage == index:
-                stage.load(resumed.path)
-                stage.mixture.drawn = list(resumed.drawn)
-                done = resumed.step
+            self._train_stage(index, data[index], resumed if resumed and resumed.stage == index else None)
+            close_tasks(data[index])
+
+    def _train_stage(self, index: int, data: list[TaskData], resumed: Checkpoint | None) -> None:
+        stage, steps = Stage(self._plan, index, data, self._rig), self._plan.steps_of(index)
+        done = resumed.step if resumed else steps.start - 1
+        with closing(stage.feed):
+            if resumed:
+                stage.resume(resumed)
                 if resumed.score is None:
                     self._after_step(stage, done)
             elif index == 0:
                 self._evaluate(stage, 0)
 
-            title = f"Stage {index} ({stage.config.train.method})" if len(data) > 1 else "Training"
+            title = f"Stage {index} ({stage.config.train.method})" if self._plan.stages[1:] else "Training"
             with progress_bar(title, len(steps), done - steps.start + 1) as bar:
                 for step in range(done + 1, steps.stop):
-                    metrics = self._step(stage, step, step - steps.start)
-                    bar.advance(note=_note(metrics))
+                    bar.advance(note=_note(self._step(stage, step)))
                     self._after_step(stage, step)
-            close_tasks(stage.data)
-            del stage  # frees its optimiser before the next is built
 
-    def _step(self, stage: Stage, step: int, steps_done: int) -> Row:
-        metrics, rollouts = stage.step(step, steps_done)
+    def _step(self, stage: Stage, step: int) -> Row:
+        metrics, rollouts = stage.step(step)
         if self._writes:
             self._run.save_rollouts("step", step, rollouts)
             self._run.log_step(metrics)
@@ -74,14 +72,14 @@ class Trainer:
         last = step == self._plan.steps_of(stage.index)[-1]
         evaluation_due = last or (train.eval_every is not None and step % train.eval_every == 0)
         score = self._evaluate(stage, step) if evaluation_due else None
-        stopping = max(gather_object([self._stop.signal_number]))
-        if self._writes:
-            best = self._run.checkpoints.best() if score is not None else None
-            is_best = score is not None and (best is None or (stage.index, score) > (best.stage, best.score))
-            if last or stopping or is_best or step % train.save_every == 0:
-                self._save(stage, step, score)
+        best = self._run.checkpoints.best() if score is not None and self._writes else None
+        is_best = self._writes and score is not None and (not best or (stage.index, score) > (best.stage, best.score))
+        signals, bests = zip(*self._rig.team.gather((self._stop.signal_number, is_best)), strict=True)
+        stopping = max(signals)
+        if last or stopping or any(bests) or step % train.save_every == 0:
+            self._save(stage, step, score)
         if stopping:
-            self._accelerator.wait_for_everyone()
+            stage.feed.settle()
             raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", stopping)
 
     def _evaluate(self, stage: Stage, step: int) -> float | None:
@@ -100,16 +98,21 @@ class Trainer:
         return stage.score(metrics)
 
     def _save(self, stage: Stage, step: int, score: float | None) -> None:
-        def write(folder: Path) -> None:
-            self._policy.save(folder, manifest_for(stage.config, stage.data, step))
-            stage.save(folder)
+        policy, checkpoints = self._rig.policy, self._run.checkpoints
+        weights = policy.gathered_weights(keep=self._writes)
 
-        self._run.checkpoints.save(step, stage.index, stage.mixture.drawn, score, write)
-        self._run.checkpoints.prune(stage.config.train.keep_checkpoints)
+        def write(folder: Path) -> None:
+            stage.save(folder)
+            if self._writes:
+                policy.save(folder, manifest_for(stage.config, stage.data, step), weights)
+
+        checkpoints.save(step, stage.index, stage.position.drawn, score, write, self._rig.team)
+        if self._writes:
+            checkpoints.prune(stage.config.train.keep_checkpoints)
 
     def _track(self, metrics: Row) -> None:
         numbers = {key: value for key, value in metrics.items() if isinstance(value, int | float) and key != "step"}
-        self._accelerator.log(numbers, step=metrics["step"])
+        self._log_to_trackers(numbers, metrics["step"])
 
 
 def _note(metrics: Row) -> str:

@@ -1,0 +1,1 @@
+"""Several processes working as one run."""

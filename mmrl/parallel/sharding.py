@@ -1,0 +1,79 @@
+"""FSDP2, arranged so that every process issues the same collectives whatever its batch holds."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
+
+if TYPE_CHECKING:
+    from mmrl.models.policy import Policy
+
+
+class _Root(nn.Module):
+    """Holds what is not a layer of the language model, so a pass may run the vision tower any number of times."""
+
+    def __init__(self, model: nn.Module, layers: nn.ModuleList) -> None:
+        super().__init__()
+        self.model = model
+        in_layers = set(layers.parameters())
+        self._own = [name for name, weight in model.named_parameters() if weight not in in_layers]
+
+    def forward(self, compute: Callable[[], Tensor]) -> Tensor:
+        # Only weights with a gradient are reduced, so the tower needs one on a batch of text too.
+        weights = (self.model.get_parameter(name) for name in self._own)
+        return compute() + 0 * sum(weight.flatten()[0] for weight in weights if weight.requires_grad)
+
+
+def shard(policy: "Policy") -> None:
+    """Spread the weights over all processes, and move each one's part to its device."""
+    assert policy.backbone is not None
+    layers = policy.backbone.decoder.layers
+    root = _Root(policy.model, layers)
+    narrow = torch.bfloat16 if policy.bfloat16 else None
+    precision = MixedPrecisionPolicy(param_dtype=narrow, reduce_dtype=torch.float32, cast_forward_inputs=False)
+    mesh = init_device_mesh(policy.device.type, (torch.distributed.get_world_size(),))
+    policy.set_train_vision(True)  # FSDP settles its types once, from the weights that train by then
+    for module in (*layers, root):
+        unit: FSDPModule = fully_shard(module, mesh=mesh, mp_policy=precision)
+        unit.set_gradient_divide_factor(1)  # the loss has been divided by the whole batch's count
+        unit.set_force_sum_reduction_for_comms(True)
+    # The first layer reduces its gradients earlier if its input has one, which must not depend on there being an image.
+    layers[0].register_forward_pre_hook(_track_input, prepend=True)
+
+    def run(compute: Callable[[], Tensor]) -> Tensor:
+        output: Tensor = root(compute)
+        if not output.requires_grad:  # otherwise the backward pass does this
+            unit.reshard()
+        return output
+
+    policy.run, policy.sharded = run, True
+    with torch.no_grad():
+        run(lambda: torch.zeros((), device=policy.device))
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Every process must call this, for the same tensors in the same order."""
+    return detached.full_tensor() if isinstance(detached := tensor.detach(), DTensor) else detached
+
+
+def own_part(tensor: Tensor) -> Tensor:
+    """The rows that this process holds, in the tensor's own memory."""
+    with torch.no_grad():
+        return tensor.to_local().detach() if isinstance(tensor, DTensor) else tensor.detach()
+
+
+def own_rows(tensor: Tensor) -> range:
+    if not isinstance(tensor, DTensor):
+        return range(len(tensor))
+    mesh = tensor.device_mesh
+    rows = -(-len(tensor) // mesh.size())
+    return range(len(tensor))[mesh.get_local_rank() * rows :][:rows]
+
+
+def _track_input(_: nn.Module, inputs: tuple[Any, ...]) -> None:
+    if torch.is_grad_enabled():
+        inputs[0].requires_grad_()

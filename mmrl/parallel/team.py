@@ -1,0 +1,101 @@
+"""The processes of a run, and the little that they tell each other beside gradients."""
+
+import atexit
+import functools
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from accelerate import PartialState
+
+from mmrl.errors import RunError, UserError
+from mmrl.parallel.heartbeat import heartbeat
+from mmrl.parallel.watchdog import Watchdog
+
+Item = TypeVar("Item")
+# The others wait while the main process checks a large dataset for the first time. The heartbeat notices a loss.
+PATIENCE = timedelta(hours=6)
+
+
+@dataclass(frozen=True)
+class Team:
+    """Without arguments, a process on its own."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0  # among the processes of its machine
+    group: Any = None
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def apart(self) -> "Team":
+        """The same processes on another channel, for another thread."""
+        group = dist.new_group(backend="gloo", timeout=PATIENCE) if self.size > 1 else None
+        return Team(self.rank, self.size, self.local_rank, group)
+
+    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        return items[self.rank :: self.size]
+
+    def gather(self, own: Item) -> list[Item]:
+        """Every process's value, by rank."""
+        values = [own] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, own, self.group)
+        return values
+
+    def join_shares(self, own: Sequence[Item]) -> list[Item]:
+        """Undoes `share`."""
+        shares = self.gather(own)
+        return [share[index] for index in range(max(map(len, shares))) for share in shares if index < len(share)]
+
+    def sum(self, values: Sequence[float]) -> list[float]:
+        return [sum(column) for column in zip(*self.gather(values), strict=True)]
+
+    def wait(self) -> None:
+        self.gather(None)
+
+    def together(self, action: Callable[[], Item], acting: bool = True) -> Item | None:
+        """Wait until the action is done wherever it is `acting`. A mistake that one finds is raised by all."""
+        result, problem = None, None
+        try:
+            result = action() if acting else None
+        except (UserError, RunError) as error:
+            problem = error
+        for found in filter(None, self.gather(problem)):
+            raise found
+        return result
+
+    def on_main(self, action: Callable[[], Item]) -> Item | None:
+        return self.together(action, self.is_main)
+
+
+@functools.cache
+def launcher_shards() -> bool:
+    """Whether `accelerate launch` was told to use FSDP."""
+    if os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true":
+        raise UserError("mmrl does not run under DeepSpeed. Launch without it, and set parallel: fsdp.")
+    # mmrl shards by itself. Left set, this would make transformers load no weights on most processes.
+    return os.environ.pop("ACCELERATE_USE_FSDP", None) == "true"
+
+
+@contextmanager
+def joined(device: torch.device, watchdog: Watchdog) -> Iterator[tuple[Team, torch.device]]:
+    """This process among those that torchrun or accelerate launched, and its own device of that kind."""
+    launcher_shards()  # for its effect on loading
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Team(), device
+        return
+    state = PartialState(cpu=device.type == "cpu", timeout=PATIENCE)
+    team = Team(state.process_index, state.num_processes, state.local_process_index).apart()
+    # A thread of gloo's that is still letting go of its last tensor when Python shuts down aborts the process.
+    atexit.register(time.sleep, 0.5)
+    with heartbeat(watchdog):
+        yield team, state.device

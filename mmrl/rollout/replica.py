@@ -1,0 +1,52 @@
+"""Local sampling from a copy of the policy, for a learner whose own weights are sharded or moving."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from mmrl.config.schema import Config
+from mmrl.models.policy import Policy
+from mmrl.parallel.sharding import whole
+from mmrl.rollout.distribution import Sampling
+from mmrl.rollout.episode import Group
+from mmrl.rollout.local import local_sampler
+from mmrl.rollout.sampler import Sampler, Session
+
+
+class ReplicaSampler(Sampler):
+    """Make it before the policy is sharded."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._source = policy
+        self._replica = policy.replica()
+        self._sampler = local_sampler(self._replica)
+        self.banned_ids, self.on_cpu = self._sampler.banned_ids, self._sampler.on_cpu
+
+    @property
+    def images_encoded(self) -> int:
+        return self._replica.images_encoded
+
+    def start(self, groups: Sequence[Group], sampling: Sampling) -> Session:
+        return self._sampler.start(groups, sampling)
+
+    def begin_stage(self, config: Config) -> None:
+        self._replica.begin_stage(config)
+
+    def sync_weights(self) -> None:
+        self._take(self._whole_weights())
+
+    def deferred_sync(self) -> Callable[[], None]:
+        weights = [(name, weight.to("cpu", copy=True)) for name, weight in self._whole_weights()]
+        return lambda: self._take(weights)
+
+    def _whole_weights(self) -> Iterator[tuple[str, Tensor]]:
+        own = self._replica.tunable()
+        return ((name, whole(weight).to(own[name].dtype)) for name, weight in self._source.tunable().items())
+
+    @torch.no_grad()
+    def _take(self, weights: Iterable[tuple[str, Tensor]]) -> None:
+        own = self._replica.tunable()
+        for name, weight in weights:
+            own[name].copy_(weight)
+        self._sampler.sync_weights()

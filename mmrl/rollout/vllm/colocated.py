@@ -1,0 +1,140 @@
+"""vLLM in the training process, asleep while it learns."""
+
+import itertools
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mmrl.errors import RunError, UserError
+from mmrl.models.policy import Policy
+from mmrl.parallel.sharding import own_part
+from mmrl.parallel.team import Team
+from mmrl.rollout.vllm.sampler import Reply, Request, VllmSampler
+from mmrl.rollout.vllm.weights import Weights
+
+SHARE_OF_FREE_MEMORY = 0.85
+
+
+class ColocatedSampler(VllmSampler):
+    def __init__(
+        self, policy: Policy, weights: Weights, team: Team, base: str, arguments: dict[str, Any], deadline: float
+    ) -> None:
+        super().__init__(policy.family, policy.device.type == "cpu", weights.dtype)
+        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+        import vllm
+
+        self._weights = weights
+        self._team = team
+        self._deadline = deadline
+        self._adapter: Any = None
+        self._asleep = False
+        self._numbers = itertools.count(1)
+        usual = {} if self.on_cpu else {"gpu_memory_utilization": _spare_memory(policy)}
+        try:
+            self._llm = vllm.LLM(
+                base,
+                distributed_executor_backend="external_launcher" if team.size > 1 else "uni",
+                weight_transfer_config={"backend": "inproc"},
+                enable_sleep_mode=not self.on_cpu,
+                use_tqdm_on_load=False,
+                **usual | arguments,
+            )
+        except (TypeError, ValueError) as error:
+            raise UserError(f"vLLM could not start (see rollout.vllm.options): {error}") from None
+        self._engine = self._llm.llm_engine
+        self._llm.init_weight_transfer_engine({"init_info": {}})
+
+    def rest(self) -> None:
+        if not self._asleep:
+            self._llm.sleep(1 if self._weights.lora_rank else 2)  # 2 drops the weights, which the next sync replaces
+            self._asleep = True
+
+    def sync_weights(self) -> None:
+        if self._asleep:
+            torch.cuda.empty_cache()
+            self._llm.wake_up(["weights"])
+        if self._weights.lora_rank:
+            self._load_adapter(self._weights.write())
+        else:
+            self._llm.start_weight_update()
+            self._llm.update_weights({"update_info": {"weights": self._weights.merged()}})
+            self._llm.finish_weight_update()
+        if self._asleep:
+            torch.cuda.empty_cache()
+            self._llm.wake_up()
+            self._asleep = False
+        if not self._llm.reset_prefix_cache():
+            raise RunError("vLLM could not clear its prefix cache, which holds the old weights' keys")
+        if not self._weights.lora_rank:
+            self._llm.reset_encoder_cache()
+
+    def generate(self, requests: Sequence[Request]) -> list[Reply]:
+        from vllm.exceptions import VLLMClientError
+
+        names = [str(next(self._numbers)) for _ in requests]
+        finished: dict[str, Any] = {}
+        deadline = time.monotonic() + self._deadline
+        try:
+            for name, request in zip(names, requests, strict=True):
+                self._engine.add_request(name, *_engine_input(request), lora_request=self._adapter)
+        except (ValueError, VLLMClientError) as error:
+            raise RunError(f"vLLM refused a request: {error}") from None
+        while self._engine.has_unfinished_requests():
+            if done := {output.request_id: output for output in self._engine.step() if output.finished}:
+                finished |= done
+                deadline = time.monotonic() + self._deadline
+            elif time.monotonic() > deadline:
+                raise RunError(f"vLLM finished no request within rollout.vllm.request_seconds ({self._deadline:g})")
+        return [_reply(finished[name]) for name in names]
+
+    def close(self) -> None:
+        self._engine.engine_core.shutdown()
+        del self._llm, self._engine
+
+    def _load_adapter(self, folder: Path) -> None:
+        from vllm.lora.request import LoRARequest
+
+        previous = self._adapter
+        self._adapter = LoRARequest(folder.name, next(self._numbers), str(folder))  # a reused name keeps the old one
+        self._engine.add_lora(self._adapter)
+        if previous:
+            self._engine.remove_lora(previous.lora_int_id)
+            if self._team.is_main:
+                shutil.rmtree(previous.lora_path)
+
+
+def _spare_memory(policy: Policy) -> float:
+    """The share of the device that is free once AdamW has its two moments, and there is a reference."""
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info(policy.device)
+    to_come = 3 * sum(own_part(weight).nbytes for weight in policy.tunable().values())
+    return max(SHARE_OF_FREE_MEMORY * (free - to_come) / total, 0.05)
+
+
+def _engine_input(request: Request) -> tuple[Any, Any]:
+    from vllm import SamplingParams
+    from vllm.inputs import mm_input, tokens_input
+    from vllm.multimodal.inputs import MultiModalKwargsItems, PlaceholderRange
+    from vllm.sampling_params import RequestOutputKind
+
+    parameters = SamplingParams(**request.parameters, output_kind=RequestOutputKind.FINAL_ONLY)
+    if not request.media:
+        return tokens_input(request.ids), parameters
+    kwargs = MultiModalKwargsItems(request.by_modality(lambda placed: placed.item.kwargs))
+    ranges = request.by_modality(
+        lambda p: PlaceholderRange(p.offset, len(p.takes_features), torch.tensor(p.takes_features))
+    )
+    return mm_input(request.ids, kwargs, request.by_modality(lambda placed: placed.item.digest), ranges), parameters
+
+
+def _reply(output: Any) -> Reply:
+    responses = [
+        (list(own.token_ids), [step[id_].logprob for id_, step in zip(own.token_ids, own.logprobs, strict=True)])
+        for own in sorted(output.outputs, key=lambda own: own.index)
+    ]
+    return Reply(list(output.prompt_token_ids), responses)

@@ -1,0 +1,103 @@
+"""From settings to a running vLLM sampler, for training and for evaluation."""
+
+import os
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import peft
+from safetensors import safe_open
+
+from mmrl.config.plan import Plan
+from mmrl.config.schema import ModelSettings, VllmSettings
+from mmrl.console import say
+from mmrl.errors import UserError
+from mmrl.models.family import Family
+from mmrl.models.loading import base_and_adapter, choose_device, uses_bfloat16
+from mmrl.models.manifest import read_manifest
+from mmrl.models.policy import Policy
+from mmrl.parallel.team import Team
+from mmrl.parallel.watchdog import Watchdog
+from mmrl.rollout.sampler import Sampler
+from mmrl.rollout.vllm.client import Client
+from mmrl.rollout.vllm.colocated import ColocatedSampler
+from mmrl.rollout.vllm.remote import ServerSampler
+from mmrl.rollout.vllm.server import serving
+from mmrl.rollout.vllm.support import adapter_rank, engine_arguments
+from mmrl.rollout.vllm.weights import Weights
+
+
+@contextmanager
+def training_sampler(
+    plan: Plan, policy: Policy, team: Team, sampling_team: Team, folder: Path, watchdog: Watchdog
+) -> Iterator[Sampler]:
+    """`folder` is for the weights on their way, and the server's log."""
+    settings, on_cpu = plan.stages[0].rollout.vllm, policy.device.type == "cpu"
+    weights, (base, _) = Weights(policy, team, folder), base_and_adapter(policy.base)
+    arguments = engine_arguments(policy.family, plan.model, settings, weights.lora_rank)
+    with ExitStack() as held:
+        if team.is_main:
+            _remove_weights(folder)
+            held.callback(_remove_weights, folder)
+        if not settings.is_separate:
+            say("Starting vLLM.")
+            engine = ColocatedSampler(policy, weights, team, base, arguments, settings.request_seconds)
+            yield held.enter_context(closing(engine))
+            return
+        if settings.url:
+            client = Client(settings.url, os.environ.get("VLLM_API_KEY"), settings.request_seconds)
+            sampler = ServerSampler(policy.family, on_cpu, client, sampling_team, team.is_main)
+            sampler.adopt(str(Path(base).absolute()) if Path(base).is_dir() else base, weights.lora_rank)
+        else:
+            if not on_cpu and not settings.devices:
+                raise UserError("rollout.vllm.server needs devices: the GPUs, beside the learner's, that it may fill")
+            client = held.enter_context(_own_server(base, arguments, settings, team, folder))
+            sampler = ServerSampler(policy.family, on_cpu, client, sampling_team, team.local_rank == 0)
+        sampler.follow(weights)
+        with client.watched(watchdog):
+            yield sampler
+
+
+@contextmanager
+def evaluation_sampler(
+    model: ModelSettings, family: Family, settings: VllmSettings, team: Team, folder: Path
+) -> Iterator[Sampler]:
+    """Always a server, as only the end of its process is sure to free the GPU for the next model."""
+    device, (base, adapter) = choose_device(model), base_and_adapter(model.name)
+    on_cpu, bfloat16, rank = device.type == "cpu", uses_bfloat16(model, device), None
+    if adapter:
+        with safe_open(adapter / "adapter_model.safetensors", "pt") as file:
+            rank = adapter_rank(peft.LoraConfig.from_pretrained(str(adapter)), file.keys(), on_cpu, bfloat16)
+        if not rank or ((manifest := read_manifest(model.name)) and manifest.base_in_4bit):
+            raise UserError(f"{model.name}: vLLM would not apply all of this adapter. Merge it first with mmrl export.")
+    arguments = engine_arguments(family, model, settings, rank)
+    with _own_server(base, arguments, settings, team, folder) as client:
+        sampler = ServerSampler(family, on_cpu, client, team, team.local_rank == 0)
+        if adapter:
+            sampler.load_adapter(adapter)
+        yield sampler
+
+
+@contextmanager
+def _own_server(
+    base: str, arguments: dict[str, Any], settings: VllmSettings, team: Team, folder: Path
+) -> Iterator[Client]:
+    """One on each machine."""
+    first_here = team.rank - team.local_rank
+    log = folder / (f"server-{socket.gethostname()}-{first_here}.log" if first_here else "server.log")
+    say(f"Starting a vLLM server. Its log is {log}.")
+    with ExitStack() as held:
+        started = team.together(
+            lambda: held.enter_context(serving(base, arguments, settings, log)), not team.local_rank
+        )
+        address = team.gather(started)[first_here]
+        assert address is not None
+        yield Client(*address, settings.request_seconds, hint=f" Its log is {log}.")
+
+
+def _remove_weights(folder: Path) -> None:
+    for path in folder.glob("weights-*"):
+        shutil.rmtree(path)

@@ -1,0 +1,89 @@
+"""What vLLM can be trusted with, and the arguments under which it samples the learner's distribution."""
+
+import importlib.util
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from mmrl.config.schema import ModelSettings, VllmSettings
+from mmrl.errors import UserError
+from mmrl.models.family import Family
+from mmrl.models.loading import choose_device, uses_bfloat16
+from mmrl.models.qwen import Qwen3VL
+from mmrl.models.smolvlm import SmolVLM
+
+MAX_BANNED_IDS = 1024
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+# vLLM passes over an adapter's other weights in silence.
+ADAPTABLE = re.compile(r".*\.(language_model|text_model)\.layers\.\d+\.\w+\.\w+_proj\.lora_[AB]\.(default\.)?weight")
+REQUIRED_ARGUMENTS = {
+    "logprobs_mode": "processed_logprobs",  # after the temperature and the bans
+    "mm_device_do_normalize": False,  # mmrl sends finished pixels
+}
+OWN_ARGUMENTS = """
+model dtype host port uds api_key middleware generation_config enable_lora max_lora_rank enable_sleep_mode
+weight_transfer_config distributed_executor_backend trust_remote_code
+""".split()
+SEVERAL_DEVICES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+QUIET_AND_PRIVATE = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # standard output is for results
+}
+
+
+def check_settings(settings: VllmSettings) -> None:
+    for name in (name.replace("-", "_") for name in settings.options):
+        if name in (*OWN_ARGUMENTS, *REQUIRED_ARGUMENTS):
+            raise UserError(f"rollout.vllm.options: {name} is set by mmrl")
+        if name in SEVERAL_DEVICES and not settings.is_separate:
+            raise UserError(f"rollout.vllm.options: {name} needs server: true, as each process's engine has one device")
+    if importlib.util.find_spec("vllm") is None:
+        raise UserError('the engine vllm needs the extra "vllm". In the clone: pip install ".[vllm]"')
+    for name, value in QUIET_AND_PRIVATE.items():
+        os.environ.setdefault(name, value)
+
+
+def check_family(family: Family) -> None:
+    """With the family's limits on media in force."""
+    if not family.shared:
+        raise UserError("the engine vllm needs a model whose prompts mmrl shares, but this one takes the plain path")
+    if isinstance(family, SmolVLM) and family.max_pixels < (side := family.config.vision_config.image_size) ** 2:
+        raise UserError(f"vLLM takes only whole tiles for this model, so max_pixels must be at least {side**2}")
+    if (count := len(banned_ids(family))) > MAX_BANNED_IDS:
+        raise UserError(f"this model has {count} tokens that must not be sampled, and vLLM can ban {MAX_BANNED_IDS}")
+
+
+def banned_ids(family: Family) -> list[int]:
+    return family.chat.banned_ids(family.config.get_text_config().vocab_size)
+
+
+def adapter_rank(config: Any, weight_names: Iterable[str], on_cpu: bool, bfloat16: bool) -> int | None:
+    """The size of the slot in which vLLM can apply all of this peft adapter, or None if it cannot."""
+    has_kernels = on_cpu or bfloat16
+    is_plain = not (config.rank_pattern or config.alpha_pattern) and all(map(ADAPTABLE.fullmatch, weight_names))
+    return next((rank for rank in LORA_RANKS if rank >= config.r), None) if has_kernels and is_plain else None
+
+
+def engine_arguments(
+    family: Family, model: ModelSettings, settings: VllmSettings, lora_rank: int | None
+) -> dict[str, Any]:
+    device = choose_device(model)
+    arguments: dict[str, Any] = {
+        "dtype": "bfloat16" if uses_bfloat16(model, device) else "float32",
+        "generation_config": "vllm",  # not the checkpoint's top-k or penalties
+        "max_model_len": -1,  # as long as fits
+        "mm_processor_cache_gb": 0,
+        "trust_remote_code": model.trust_remote_code,
+        **REQUIRED_ARGUMENTS,
+    }
+    if lora_rank:
+        arguments |= {"enable_lora": True, "max_lora_rank": lora_rank}
+    if isinstance(family, Qwen3VL):  # transformers always interleaves its axes; vLLM, only if the config says so
+        rope = family.config.text_config.rope_parameters | {"mrope_interleaved": True}
+        arguments["hf_overrides"] = {"text_config": {"rope_parameters": rope}}
+    if device.type == "cpu":
+        arguments |= {"enforce_eager": True, "compilation_config": {"custom_ops": ["none"]}}
+        arguments |= {"kv_cache_memory_bytes": 2**29, "max_num_seqs": 16, "skip_mm_profiling": True}
+    return arguments | {name.replace("-", "_"): value for name, value in settings.options.items()}

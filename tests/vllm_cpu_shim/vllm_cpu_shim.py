@@ -1,0 +1,53 @@
+"""Plain-PyTorch stand-ins for the CPU kernels that vLLM's CUDA wheel lacks (tests only)."""
+
+import os
+
+
+def register():
+    if os.environ.get("VLLM_TARGET_DEVICE") != "cpu":
+        return
+    import torch
+    import torch.nn.functional as F
+    from vllm import _cpu_ops
+
+    def store(key, value, key_cache, value_cache, slots, *_, **__):
+        keep = (slots >= 0).nonzero().flatten()
+        size = key_cache.shape[2]
+        block, offset = slots[keep] // size, slots[keep] % size
+        key_cache[block, :, offset] = key[keep]
+        value_cache[block, :, offset] = value[keep]
+
+    def attend(
+        *,
+        query,
+        key_cache,
+        value_cache,
+        output,
+        query_start_loc,
+        seq_lens,
+        scale,
+        causal,
+        block_table,
+        sliding_window,
+        softcap,
+        alibi_slopes,
+        s_aux,
+        **_,
+    ):
+        assert causal and sliding_window == -1 and not softcap and alibi_slopes is None and s_aux is None
+        size, starts = key_cache.shape[2], query_start_loc.tolist()
+        for i, (a, b, n) in enumerate(zip(starts, starts[1:], seq_lens.tolist(), strict=False)):
+            if a == b:
+                continue
+            blocks = block_table[i, : -(-n // size)].long()
+            k, v = (c[blocks].transpose(0, 1).flatten(1, 2)[None, :, :n] for c in (key_cache, value_cache))
+            mask = torch.ones(b - a, n, dtype=torch.bool).tril(n - (b - a))
+            out = F.scaled_dot_product_attention(
+                query[a:b].transpose(0, 1)[None], k, v, mask, scale=scale, enable_gqa=True
+            )
+            output[a:b] = out[0].transpose(0, 1)
+
+    torch.ops._C.init_cpu_memory_env = lambda nodes: None
+    _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
+    _cpu_ops.cpu_attn_reshape_and_cache = store
+    _cpu_ops.cpu_attention_with_kv_cache = attend
