@@ -101,6 +101,17 @@ def test_accelerate_launches_fsdp_with_lora_over_stages():
     assert_as_one_process(config)
 
 
+def test_sharding_in_bfloat16_with_lora_in_float32():
+    stages = [{"model": {"train_vision": False}}, {}]
+    config = mixed_config(
+        {"lora": {"rank": 3}, "dtype": "bfloat16"}, parallel="fsdp", stages=stages, train={"steps": 1}
+    )
+    run_two_processes("-m", "mmrl", "train", save_config(config))
+    assert all(row["logprob_gap"] < 0.02 and row["grad_norm"] > 0 for row in read_lines("run/metrics.jsonl")[1:])
+    weights = load_file("run/final/adapter_model.safetensors")
+    assert all(weight.dtype == torch.float32 and weight.any() for weight in weights.values())
+
+
 def test_evaluation_is_shared_out():
     rows = [{"question": f"Say {n}.", "answer": "a"} for n in range(7)]
     data = write_lines("d.jsonl", rows)
