@@ -13,7 +13,7 @@ from mmrl.models.loading import outline
 from mmrl.parallel.team import Team
 from mmrl.training.learner import Learner
 from mmrl.training.memory import estimate
-from mmrl.training.passes import LOGITS_PER_CHUNK
+from mmrl.training.vocabulary import LOGITS_PER_CHUNK
 
 IN_4BIT = {"name": "tiny-qwen2.5-vl", "lora": {"rank": 4}, "load_in_4bit": True}
 
@@ -62,7 +62,7 @@ def test_the_estimate_against_the_tensors_of_a_step(lora, tmp_path):
         output = learner.forward([group], learner.distribution)
     activations = sum(size for address, size in kept.items() if address not in weights)
     assert output.requires_grad
-    assert memory.learning - trained - 12 * LOGITS_PER_CHUNK == pytest.approx(activations, rel=0.4)
+    assert memory.learning - trained - 12 * LOGITS_PER_CHUNK["cpu"] == pytest.approx(activations, rel=0.4)
 
 
 def test_a_dry_run_prints_the_estimate_for_each_number_of_processes():

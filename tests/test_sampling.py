@@ -7,15 +7,14 @@ from reference import make_groups, make_policy, make_prompt, plain_log_probs, pl
 
 from mmrl.config.schema import RolloutSettings
 from mmrl.errors import RunError
-from mmrl.models import fast_linear
 from mmrl.models.tiny import tiny_folder
 from mmrl.parallel.team import Team
 from mmrl.rollout.distribution import Distribution, Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.local import local_sampler
 from mmrl.rollout.loop import TurnLoop
-from mmrl.training import passes
 from mmrl.training.learner import Learner
+from mmrl.training.vocabulary import LOGITS_PER_CHUNK
 
 
 def sample(policy, prompts, size=4, tokens=6, batch_size=64, sampler=None, distribution=None):
@@ -120,21 +119,21 @@ def test_groups_without_gradient_cost_no_work(tmp_path):
     assert sum(read) == len(groups[-1].prompt.ids) + len(groups[-1].episodes[0].ids)
 
 
-def test_logits_exist_for_one_chunk_of_scored_tokens_at_a_time(tmp_path, monkeypatch):
-    policy, config = make_policy("tiny-smolvlm")
+@pytest.mark.parametrize("lora", [None, {"rank": 2}])
+def test_logits_exist_for_one_chunk_of_scored_tokens_at_a_time(lora, tmp_path, monkeypatch):
+    policy, config = make_policy({"name": "tiny-smolvlm", "lora": lora})
     vocabulary = policy.backbone.head.out_features
-    monkeypatch.setattr(passes, "LOGITS_PER_CHUNK", 16 * vocabulary)
+    monkeypatch.setitem(LOGITS_PER_CHUNK, "cpu", 16 * vocabulary)
     group = Group(make_prompt(policy, tmp_path, [(64, 64)]), [Episode(turns=[Turn([50 + i] * 40)]) for i in range(4)])
     projected, saved = count_rows(policy.backbone.head), []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
         Learner(policy, config, Team()).forward([group], Distribution())
     assert projected == [16] * 10
-    assert len({tensor.data_ptr() for tensor in saved if tensor.shape == (16, vocabulary)}) == 1
+    assert len({tensor.data_ptr() for tensor in saved if tensor.shape == (16, vocabulary)}) == (0 if lora else 1)
 
 
 @pytest.mark.parametrize("model", [{"lora": {"rank": 4}, "train_vision": True}, {"train_vision": True}, {}])
-def test_updates_reach_the_sampler(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(fast_linear, "MIN_PACKED_ELEMENTS", 0)
+def test_updates_reach_the_sampler(model, tmp_path):
     policy, config = make_policy({"name": "tiny-qwen3-vl", **model})
     learner, sampler = Learner(policy, config, Team()), local_sampler(policy)
     for _ in range(3):

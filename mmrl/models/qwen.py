@@ -103,9 +103,6 @@ class Qwen2VL(SharedFamily):
         )[0]
         return positions[:, 0]
 
-    def language_inputs(self, positions: Tensor, is_image: Tensor, features: Tensor | None) -> dict[str, Any]:
-        return {"position_ids": positions}
-
     @property
     def _images(self) -> Any:
         return self.processor.image_processor
@@ -147,13 +144,6 @@ class Qwen3VL(Qwen2VL):
             pair = Picture(frames.files[index * step : (index + 1) * step], frames.span.length / len(frames.files))
             parts += [text_part(f"<{time:.1f} seconds>"), pair]
         return parts
-
-    def language_inputs(self, positions: Tensor, is_image: Tensor, features: Tensor | None) -> dict[str, Any]:
-        """The first layers each add further features of the vision tower."""
-        if features is None:
-            return {"position_ids": positions}
-        inner = features[:, 1:].unbind(1)
-        return {"position_ids": positions, "visual_pos_masks": is_image, "deepstack_visual_embeds": inner}
 
     def _processor_video(self, frames: Frames) -> tuple[Sequence[ImageFile], VideoMetadata]:
         return frames.files, video_metadata(frames)

@@ -58,10 +58,6 @@ class SharedFamily(Family, ABC):
         """[axes, tokens], counted from 0. What follows the segment starts one past the largest."""
         return torch.arange(len(segment.ids))[None]
 
-    def language_inputs(self, positions: Tensor, is_image: Tensor, features: Tensor | None) -> dict[str, Any]:
-        """The language model's arguments beside the embeddings, from positions of shape [axes, rows, tokens]."""
-        return {"position_ids": positions[0]}
-
     def _count_image_tokens(self, size: Size) -> int:
         return len(self.image_ids(size))
 

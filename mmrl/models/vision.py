@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ from mmrl.models.shared_family import SharedFamily
 
 if TYPE_CHECKING:
     from mmrl.models.policy import Policy
+
+PREPARING_THREADS = 8
 
 
 class VisionEncoder:
@@ -43,36 +46,50 @@ class VisionEncoder:
         held = {} if self._held is None else self._held
         new = {picture.key: picture for picture in pictures if picture.key not in held}
         if not self._policy.train_vision:
-            held.update({key: self._frozen_features(picture) for key, picture in new.items()})
+            held.update(self._frozen_features(new))
             for picture in pictures:
                 picture.features = held[picture.key]
         elif new:
-            encoded = self._encode(list(new.values()), [self._pixels(picture) for picture in new.values()])
+            encoded = self._encode(list(new.values()), self._pixels(list(new.values())))
             held.update(zip(new, encoded.split([self._token_count(picture) for picture in new.values()]), strict=True))
         return torch.cat([held[picture.key] for picture in pictures])
 
-    def _frozen_features(self, picture: Picture) -> Tensor:
-        if picture.features is not None:
-            return picture.features.to(self._policy.device)
-        if cached := self._recall(picture):
-            return cached["features"].to(self._policy.device)
+    def _frozen_features(self, pictures: dict[Hashable, Picture]) -> dict[Hashable, Tensor]:
+        features = {}
+        for key, picture in pictures.items():
+            known = (self._recall(picture) or {}).get("features") if picture.features is None else picture.features
+            if known is not None:
+                features[key] = known.to(self._policy.device)
+        missing = [picture for key, picture in pictures.items() if key not in features]
         # One picture at a time: in a batch its rounding would depend on what the cache happened to hold.
-        with torch.no_grad():
-            features = self._encode([picture], [self._family.pixels(picture)])
-        self._remember(picture, {"features": features.cpu()})
+        for picture, pixels in zip(missing, self._prepared(missing), strict=True):
+            with torch.no_grad():
+                features[picture.key] = self._encode([picture], [pixels])
+            self._remember(picture, {"features": features[picture.key].cpu()})
         return features
 
-    def _pixels(self, picture: Picture) -> dict[str, Tensor]:
-        picture.pixels = picture.pixels or self._recall(picture)
-        if picture.pixels is None:
-            picture.pixels = self._family.pixels(picture)
-            self._remember(picture, picture.pixels)
-        return picture.pixels
+    def _pixels(self, pictures: Sequence[Picture]) -> list[dict[str, Tensor]]:
+        for picture in pictures:
+            picture.pixels = picture.pixels or self._recall(picture)
+        missing = [picture for picture in pictures if picture.pixels is None]
+        for picture, pixels in zip(missing, self._prepared(missing), strict=True):
+            picture.pixels = pixels
+            self._remember(picture, pixels)
+        return [picture.pixels for picture in pictures if picture.pixels]
+
+    def _prepared(self, pictures: Sequence[Picture]) -> Iterator[dict[str, Tensor]]:
+        """While a GPU encodes one picture, threads decode and resize the next. A CPU has no cores to spare."""
+        if self._policy.device.type == "cpu":
+            yield from map(self._family.pixels, pictures)
+            return
+        with ThreadPoolExecutor(PREPARING_THREADS) as threads:
+            yield from threads.map(self._family.pixels, pictures)
 
     def _encode(self, pictures: Sequence[Picture], inputs: Sequence[dict[str, Tensor]]) -> Tensor:
         self._policy.images_encoded += sum(len(picture.files) for picture in pictures)
         pixels = {key: torch.cat([own[key] for own in inputs]).to(self._policy.device) for key in inputs[0]}
-        return self._family.encode(self._policy.model, pixels)
+        with self._policy.autocast():
+            return self._family.encode(self._policy.model, pixels)
 
     def _token_count(self, picture: Picture) -> int:
         return sum(map(self._family.picture_ids(picture).count, self._family.placeholder_ids))

@@ -1,13 +1,16 @@
 """FSDP2, arranged so that every process issues the same collectives whatever its batch holds."""
 
 from collections.abc import Callable
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard, register_fsdp_forward_method
 from torch.distributed.tensor import DTensor
+
+from mmrl.models.decoder_layer import Sweep, run_layer
 
 if TYPE_CHECKING:
     from mmrl.models.policy import Policy
@@ -41,8 +44,7 @@ def shard(policy: "Policy") -> None:
         unit: FSDPModule = fully_shard(module, mesh=mesh, mp_policy=precision)
         unit.set_gradient_divide_factor(1)  # the loss has been divided by the whole batch's count
         unit.set_force_sum_reduction_for_comms(True)
-    # The first layer reduces its gradients earlier if its input has one, which must not depend on there being an image.
-    layers[0].register_forward_pre_hook(_track_input, prepend=True)
+    policy.backbone.layers = [_with_hooks(layer) for layer in layers]
 
     def run(compute: Callable[[], Tensor]) -> Tensor:
         output: Tensor = root(compute)
@@ -74,6 +76,13 @@ def own_rows(tensor: Tensor) -> range:
     return range(len(tensor))[mesh.get_local_rank() * rows :][:rows]
 
 
-def _track_input(_: nn.Module, inputs: tuple[Any, ...]) -> None:
-    if torch.is_grad_enabled():
-        inputs[0].requires_grad_()
+def _with_hooks(layer: Any) -> Callable[[Tensor, Sweep], Tensor]:
+    layer.run_packed = MethodType(run_layer, layer)
+    register_fsdp_forward_method(layer, "run_packed")
+
+    def run(hidden: Tensor, sweep: Sweep) -> Tensor:
+        # A layer reduces its gradients earlier if its input has one, which must not depend on there being an image.
+        output: Tensor = layer.run_packed(hidden.requires_grad_(True) if torch.is_grad_enabled() else hidden, sweep)
+        return output
+
+    return run

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mmrl.models.backbone import Attend, CausalAttention
+from mmrl.models.attention import causal
+from mmrl.models.decoder_layer import Attend
 
 
 class GroupCache:
@@ -23,7 +24,7 @@ class GroupCache:
 
     def read_prompts(self, groups: Sequence[int]) -> Attend:
         """For these groups' prompts, packed in one row."""
-        causal, lengths = CausalAttention(), [self._prompt_lengths[group] for group in groups]
+        lengths = [self._prompt_lengths[group] for group in groups]
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             if layer not in self._prompts:
@@ -39,7 +40,7 @@ class GroupCache:
 
     def extend(self, rows: Sequence[int], lengths: Sequence[int]) -> Attend:
         """For further tokens of these rows, packed in one row."""
-        causal, starts = CausalAttention(), self.lengths[list(rows)].tolist()
+        starts = self.lengths[list(rows)].tolist()
         self.lengths[list(rows)] += torch.tensor(lengths)
         longest = int(self.lengths.max())
 
@@ -63,31 +64,32 @@ class GroupCache:
         self.lengths[rows] += 1
         own_mask = self._mask(self.lengths[rows])
         longest, rows = own_mask.shape[-1], rows.to(self._device)
-        selected = slice(None) if len(rows) == len(self.lengths) else rows  # a slice copies nothing
+        subset = None if len(rows) == len(self.lengths) else rows
+        by_group = (len(self._prompt_lengths), self._width)
+
+        def with_prompts(values: Tensor, prompts: Tensor, mask: Tensor | None = None) -> Tensor:
+            """[rows, key heads, n, m] times each row's prompt, which is read once for its whole group."""
+            if subset is not None:
+                values = values.new_zeros(len(self.lengths), *values.shape[1:]).index_copy_(0, subset, values)
+            product = values.view(*by_group, *values.shape[1:]).transpose(1, 2).flatten(2, 3) @ prompts
+            product = (product if mask is None else product.add_(mask)).view(*prompts.shape[:2], self._width, -1)
+            product = product.transpose(1, 2).reshape(*values.shape[:3], -1)
+            return product if subset is None else product.index_select(0, subset)
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             own = self._room(layer, key, longest)
-            own[0, rows, :, slots], own[1, rows, :, slots] = key[:, :, 0], value[:, :, 0]
-            own_keys, own_values = own[:, selected, :, :longest].float()
-            prompt_keys, prompt_values = self._prompts[layer].float()
-            with torch.autocast(self._device.type, enabled=False):  # scores can be too large for bfloat16
-                q = query.float().reshape(len(rows), key.shape[1], -1, key.shape[3]) * scale
-                on_prompt = self._by_row(self._by_group(q, selected) @ prompt_keys.mT + self._prompt_mask)[selected]
-                weights = torch.cat([on_prompt, q @ own_keys.mT + own_mask], -1).softmax(-1)
-                from_prompt = self._by_row(self._by_group(weights[..., :-longest], selected) @ prompt_values)[selected]
-                output: Tensor = from_prompt + weights[..., -longest:] @ own_values
-            return output.reshape(query.shape).to(query.dtype)
+            own.permute(1, 3, 0, 2, 4).index_put_((rows, slots), torch.stack([key[:, :, 0], value[:, :, 0]], 1))
+            own = own.narrow(3, 0, longest)
+            # Scores can be too large for bfloat16.
+            own_keys, own_values = (own if subset is None else own.index_select(1, subset)).float().unbind()
+            prompt_keys, prompt_values = self._prompts[layer].float().unbind()
+            q = query.float().reshape(len(rows), key.shape[1], -1, key.shape[3]) * scale
+            scores = [with_prompts(q, prompt_keys.mT, self._prompt_mask), (q @ own_keys.mT).add_(own_mask)]
+            on_prompt, on_own = torch.cat(scores, -1).softmax(-1).split_with_sizes([prompt_keys.shape[2], longest], -1)
+            output = (on_own @ own_values).add_(with_prompts(on_prompt, prompt_values))
+            return output.view(query.shape).to(query.dtype)
 
         return attend
-
-    def _by_group(self, values: Tensor, rows: Tensor | slice) -> Tensor:
-        """[rows, key heads, n, m] to [groups, key heads, width * n, m], so that a prompt is read once per group."""
-        if not isinstance(rows, slice):
-            values = values.new_zeros(len(self.lengths), *values.shape[1:]).index_copy_(0, rows, values)
-        return torch.unflatten(values, 0, (-1, self._width)).transpose(1, 2).flatten(2, 3)
-
-    def _by_row(self, values: Tensor) -> Tensor:
-        return torch.unflatten(values, 2, (self._width, -1)).transpose(1, 2).flatten(0, 1)
 
     def _mask(self, lengths: Tensor) -> Tensor:
         beyond = torch.arange(int(lengths.max())) >= lengths[:, None, None, None]

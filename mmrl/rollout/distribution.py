@@ -1,5 +1,6 @@
 """The distribution that tokens are drawn from. The sampler and the learner both score through it."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,12 @@ from torch import Tensor
 
 from mmrl.errors import RunError
 from mmrl.rollout.episode import Episode
+
+
+@functools.lru_cache(maxsize=8)
+def _indices(ids: tuple[int, ...], device: torch.device) -> Tensor:
+    """Made anew for each token, it would stall a GPU on its copy."""
+    return torch.tensor(ids, dtype=torch.long, device=device)
 
 
 @dataclass(frozen=True)
@@ -21,9 +28,9 @@ class Distribution:
     def log_probs(self, logits: Tensor, offsets: Tensor) -> Tensor:
         """[tokens, vocabulary], for tokens that stand at `offsets` within their turns."""
         scaled = logits.float() / self.temperature
-        scaled[:, list(self.banned_ids)] = -torch.inf
+        scaled.index_fill_(1, _indices(tuple(self.banned_ids), logits.device), -torch.inf)
         if self.min_new_tokens:
-            stops = list(self.stop_ids)
+            stops = _indices(tuple(self.stop_ids), logits.device)
             scaled[:, stops] = scaled[:, stops].masked_fill(offsets[:, None] < self.min_new_tokens, -torch.inf)
         return scaled.log_softmax(-1)
 

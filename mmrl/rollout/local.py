@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mmrl.models.backbone import Attend, Backbone
-from mmrl.models.fast_linear import FastLinears
+from mmrl.models.backbone import Backbone
+from mmrl.models.decoder_layer import Attend
 from mmrl.models.policy import Policy
+from mmrl.models.projection import Projection
 from mmrl.models.prompt import Segment
 from mmrl.rollout.cache import GroupCache
 from mmrl.rollout.distribution import Sampling
@@ -29,19 +30,15 @@ class SharedSampler(PlainSampler):
     def __init__(self, policy: Policy, backbone: Backbone) -> None:
         super().__init__(policy)
         self.backbone = backbone
-        packable = self.on_cpu and not policy.bfloat16
-        self._linears = FastLinears([backbone.decoder, backbone.head], packable)
-
-    def sync_weights(self) -> None:
-        self._linears.forget_trained()
 
     def start(self, groups: Sequence[Group], sampling: Sampling) -> Session:
         return SharedSession(self, groups, sampling)
 
     @contextmanager
-    def running(self, features: dict[Hashable, Tensor]) -> Iterator[None]:
-        with torch.no_grad(), self.policy.autocast(), self._linears.active(), self.backbone.vision.holding(features):
-            yield
+    def running(self, features: dict[Hashable, Tensor]) -> Iterator[Projection]:
+        """Gives the output layer."""
+        with torch.no_grad(), self.backbone.weights_fixed() as head, self.backbone.vision.holding(features):
+            yield head
 
 
 class _SampledTurn(NamedTuple):
@@ -78,16 +75,16 @@ class SharedSession:
 
     def sample_turn(self, episodes: Sequence[Episode]) -> None:
         episodes = sorted(episodes, key=self._rows.__getitem__)
-        with self._sampler.running(self._features):
+        with self._sampler.running(self._features) as head:
             self._catch_up([episode for episode in episodes if episode.turns])
             rows = [self._rows[episode] for episode in episodes]
             starts = zip(self._cache.lengths[rows].tolist(), self._next_position[rows].tolist(), strict=True)
-            turns = self._decode(episodes)
+            turns = self._decode(episodes, head)
         for episode, turn, (cached, position) in zip(episodes, turns, starts, strict=True):
             self._last_turns[episode] = _SampledTurn(turn, len(episode.turns), cached, position)
             episode.turns.append(turn)
 
-    def _decode(self, episodes: Sequence[Episode]) -> list[Turn]:
+    def _decode(self, episodes: Sequence[Episode], head: Projection) -> list[Turn]:
         sampling, stop_ids = self._sampling, set(self._sampling.distribution.stop_ids)
         ids: list[list[int]] = [[] for _ in episodes]
         logprobs: list[list[float]] = [[] for _ in episodes]
@@ -95,7 +92,7 @@ class SharedSession:
         draws = sampling.draws(episodes, self._last_hidden.device)
         active, hidden = list(range(len(episodes))), self._last_hidden[all_rows]
         for offset in range(sampling.max_new_tokens):
-            tokens, scores = sampling.pick(self._backbone.head(hidden), offset, draws[active, offset])
+            tokens, scores = sampling.pick(head(hidden)[0].contiguous(), offset, draws[active, offset])
             for index, token, score in zip(active, tokens.tolist(), scores.tolist(), strict=True):
                 ids[index].append(token)
                 logprobs[index].append(score)

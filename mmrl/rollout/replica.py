@@ -49,4 +49,3 @@ class ReplicaSampler(Sampler):
         own = self._replica.tunable()
         for name, weight in weights:
             own[name].copy_(weight)
-        self._sampler.sync_weights()

@@ -10,7 +10,7 @@ from mmrl.models.four_bit import rounded_layers
 from mmrl.models.loading import uses_bfloat16
 from mmrl.models.policy import language_module_names
 from mmrl.training.micro_batches import token_budget
-from mmrl.training.passes import LOGITS_PER_CHUNK
+from mmrl.training.vocabulary import LOGITS_PER_CHUNK
 
 BYTES_IN_4BIT = 0.5625  # with a float32 scale for every 64 weights
 # What a layer keeps of a token for the backward pass, in multiples of its hidden and its inner width.
@@ -40,12 +40,11 @@ def estimate(model: Any, config: Config, device: torch.device, prompt_tokens: in
     size = 2 if uses_bfloat16(config.model, device) else 4
     language, parameters = language_module_names(model), dict(model.named_parameters())
     rounded = rounded_layers(model) if config.model.load_in_4bit else set()
-    stored = trained = language_count = 0.0
+    stored = trained = 0.0
     for name, weight in parameters.items():
         owner = name.rpartition(".")[0]
         stored += weight.numel() * (4 if weight.requires_grad else BYTES_IN_4BIT if owner in rounded else size)
         trained += weight.numel() * (weight.requires_grad and (config.model.train_vision or owner in language))
-        language_count += weight.numel() * (owner in language)
     count, shards = sum(weight.numel() for weight in parameters.values()), processes if config.parallel == "fsdp" else 1
 
     prompts = -(-config.train.prompts_per_step // processes)
@@ -60,7 +59,7 @@ def estimate(model: Any, config: Config, device: torch.device, prompt_tokens: in
         per_token = text.num_hidden_layers * text.hidden_size + per_layer
     else:
         per_token = text.num_hidden_layers * per_layer
-    learning = 4 * trained / shards + size * pass_tokens * per_token + 3 * 4 * LOGITS_PER_CHUNK
+    learning = 4 * trained / shards + size * pass_tokens * per_token + 3 * 4 * LOGITS_PER_CHUNK[device.type]
     if config.model.train_vision:
         image_tokens = prompt_tokens * pass_tokens / step_tokens * prompts
         learning += size * image_tokens * _tower_values_per_token(model.config, config.model.activation_checkpointing)
@@ -75,8 +74,6 @@ def estimate(model: Any, config: Config, device: torch.device, prompt_tokens: in
         at_once = min(1, rollout.responses_at_once / (prompts * group_size))
         sampling = size * step_tokens * at_once * 2 * text.num_hidden_layers * key_heads * head_size
         weights += size * count if shards > 1 else size * trained if config.staleness else 0  # the sampler's copy
-        if device.type == "cpu" and size == 4 and not rounded:
-            weights += 4 * language_count  # in oneDNN's layout
     optimiser = 4 * trained * (3 if config.train.objective.kl else 2) / shards
     return Memory(weights, optimiser, learning, sampling, bool(config.staleness))
 

@@ -6,27 +6,22 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.checkpoint import checkpoint
 
-from mmrl.models.backbone import Backbone, CausalAttention
+from mmrl.models.attention import after_prompt, causal
+from mmrl.models.backbone import Backbone
 from mmrl.models.policy import Policy
 from mmrl.models.prompt import Segment
 from mmrl.rollout.distribution import Distribution
 from mmrl.rollout.episode import Episode
 from mmrl.rollout.plain import on_device
 from mmrl.training.micro_batches import MicroBatch, distinct
-
-LOGITS_PER_CHUNK = 2**24  # 64 MB in float32
+from mmrl.training.vocabulary import projected_scores, scores
 
 
 def _targets(episodes: Iterable[Episode], device: torch.device) -> Tensor:
     """[2, trained tokens]: each one's id, and its offset within its turn."""
     turns = (turn for episode in episodes for turn in episode.turns if turn.trained)
     return torch.tensor([(id_, offset) for turn in turns for offset, id_ in enumerate(turn.ids)], device=device).T
-
-
-def _scores(logits: Tensor, targets: Tensor, distribution: Distribution) -> Tensor:
-    return distribution.log_probs(logits, targets[1]).gather(1, targets[0, :, None])[:, 0]
 
 
 @dataclass
@@ -43,23 +38,30 @@ class _Block:
         self.padded = (lengths.cumsum(0) - lengths)[:, None] + torch.minimum(steps, lengths[:, None] - 1)
         self.real = (steps < lengths[:, None]).flatten().nonzero()[:, 0]
 
-    def attend(self, causal: CausalAttention, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        """The prompt attends to itself; each response to the prompt and to itself."""
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> list[Tensor]:
+        """[tokens, heads, head size] in and out. The prompt attends to itself; a response to it and to itself."""
         if len(self.responses) == 1:
-            return causal(query, key, value, scale)
+            return [_by_token(causal(_by_head(query[None]), _by_head(key[None]), _by_head(value[None]), scale))]
         self.padded, self.real = self.padded.to(query.device), self.real.to(query.device)
-        (q, own_q), (k, own_k), (v, own_v) = (
-            part.split([self.prompt, sum(self.responses)], 2) for part in (query, key, value)
+        prompts, responses = zip(
+            *(part.split([self.prompt, sum(self.responses)]) for part in (query, key, value)), strict=True
         )
+        is_even = len(self.real) == self.padded.numel()
+        q, k, v = (_by_head(part[None]) for part in prompts)
         own_q, own_k, own_v = (
-            part[0].index_select(1, self.padded.flatten()).unflatten(1, self.padded.shape).transpose(0, 1)
-            for part in (own_q, own_k, own_v)
+            _by_head((part if is_even else part.index_select(0, self.padded.flatten())).unflatten(0, self.padded.shape))
+            for part in responses
         )
-        rows = (len(self.responses), -1, -1, -1)
-        own = causal(own_q, torch.cat([k.expand(rows), own_k], 2), torch.cat([v.expand(rows), own_v], 2), scale)
-        return torch.cat(
-            [causal(q, k, v, scale), own.transpose(0, 1).flatten(1, 2).index_select(1, self.real)[None]], 2
-        )
+        own = _by_token(after_prompt(own_q, own_k, own_v, k, v, scale))
+        return [_by_token(causal(q, k, v, scale)), own if is_even else own.index_select(0, self.real)]
+
+
+def _by_head(values: Tensor) -> Tensor:
+    return values.transpose(1, 2)
+
+
+def _by_token(values: Tensor) -> Tensor:
+    return values.transpose(1, 2).flatten(0, 1)
 
 
 class SharedPass:
@@ -92,30 +94,21 @@ class SharedPass:
             blocks.append(_Block(len(group.prompt.ids), [len(alike[0].ids) for alike in responses]))
             scored += responses
 
-        causal, lengths = CausalAttention(), [block.prompt + sum(block.responses) for block in blocks]
+        lengths = [block.prompt + sum(block.responses) for block in blocks]
 
         def attend(_: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-            parts = zip(blocks, *(part.split(lengths, 2) for part in (query, key, value)), strict=True)
-            return torch.cat([block.attend(causal, q, k, v, scale) for block, q, k, v in parts], 2)
+            parts = zip(blocks, *(_by_token(part).split(lengths) for part in (query, key, value)), strict=True)
+            return _by_head(torch.cat([own for block, q, k, v in parts for own in block.attend(q, k, v, scale)])[None])
 
         ids = torch.tensor([[id_ for segment in segments for id_ in segment.ids]])
         pictures = [picture for segment in segments for picture in segment.pictures]
         hidden = self._backbone.hidden_states(ids, torch.cat(positions, 1)[:, None], pictures, attend)[0]
         hidden = hidden.index_select(0, torch.tensor(predictors, device=hidden.device))
-        flat = self._project(hidden, _targets((alike[0] for alike in scored), hidden.device), distribution)
+        targets = _targets((alike[0] for alike in scored), hidden.device)
+        flat = projected_scores(self._backbone.head, hidden, targets, distribution)
         rows = flat.split([alike[0].trained_tokens for alike in scored])
         row_of = {episode: row for alike, row in zip(scored, rows, strict=True) for episode in alike}
         return pad_sequence([row_of[episode] for group in batch for episode in group.episodes], batch_first=True)
-
-    def _project(self, hidden: Tensor, targets: Tensor, distribution: Distribution) -> Tensor:
-        """Logits exist for one chunk at a time: the backward pass computes each again, except the last."""
-
-        def score(hidden: Tensor, targets: Tensor) -> Tensor:
-            return _scores(self._backbone.head(hidden), targets, distribution)
-
-        size = max(1, LOGITS_PER_CHUNK // self._backbone.head.out_features)
-        *early, last = zip(hidden.split(size), targets.split(size, 1), strict=True)
-        return torch.cat([*(checkpoint(score, *chunk, use_reentrant=False) for chunk in early), score(*last)])
 
 
 class PlainPass:
@@ -137,5 +130,5 @@ class PlainPass:
         length = len(episode.ids)
         logits = self._policy.model(**inputs, use_cache=False, logits_to_keep=length).logits[0, -length:]
         self._policy.images_encoded += group.prompt.image_count
-        row = _scores(logits[episode.loss_mask], _targets([episode], logits.device), distribution)
+        row = scores(logits[episode.loss_mask], _targets([episode], logits.device), distribution)
         return row.expand(len(group.episodes), -1)
