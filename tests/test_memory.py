@@ -9,8 +9,12 @@ from reference import assert_same_gradients, make_groups, make_policy, our_gradi
 from transformers import AutoModelForImageTextToText
 
 import mmrl
+from mmrl.config.plan import load_plan
+from mmrl.config.schema import VllmSettings
 from mmrl.models.loading import outline
 from mmrl.parallel.team import Team
+from mmrl.rollout.vllm.colocated import spare_memory
+from mmrl.rollout.vllm.support import check_devices
 from mmrl.training.learner import Learner
 from mmrl.training.memory import estimate
 from mmrl.training.vocabulary import LOGITS_PER_CHUNK
@@ -67,3 +71,19 @@ def test_the_estimate_against_the_tensors_of_a_step(lora, tmp_path):
 
 def test_a_dry_run_prints_the_estimate_for_each_number_of_processes():
     assert len(re.findall(r"peak [\d.]+ among \d+ \(weights", mmrl.dry_run(tiny_config(parallel="fsdp")))) == 5
+
+
+def test_vllm_gets_the_memory_that_the_largest_stage_leaves():
+    plan = load_plan(tiny_config(stages=[{"train": {"kl": 0.1}}, {"model": {"train_vision": True}}]))
+    policy, _ = make_policy("tiny-qwen2.5-vl")
+    with_reference = 3 * sum(weight.nbytes for weight in policy.trainable().values())
+    assert spare_memory(policy, plan, 10**8 + with_reference, 10**9) == pytest.approx(0.085)
+    with pytest.raises(mmrl.UserError, match="the learner leaves it"):
+        spare_memory(policy, plan, with_reference + 1000, 10**9)
+
+
+def test_a_server_is_kept_off_the_learners_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    check_devices(VllmSettings(server=True, devices=[0, 7]), learners=3)
+    with pytest.raises(mmrl.UserError, match="GPU 7 is a learner's"):
+        check_devices(VllmSettings(server=True, devices=[0, 7]), learners=4)

@@ -12,6 +12,7 @@ from mmrl.scoring.rubric import Rubric
 from mmrl.scoring.transcript import Transcript
 
 CPU_BATCH = 16  # larger batches gain little there, and would hold up progress and Ctrl-C
+GPU_BATCH = 128  # every sample's pixels are in host memory at once
 
 
 def answer_batches(
@@ -20,7 +21,7 @@ def answer_batches(
     """Each sample as it was shown, with its episode, a batch at a time. `shuffle` puts videos' frames out of order."""
     settings, stop_ids = harness.settings, harness.family.chat.stop_ids
     sampling = Sampling(Distribution(1.0, sampler.banned_ids, stop_ids), settings.max_new_tokens, greedy=True)
-    size = min(settings.responses_at_once, CPU_BATCH) if sampler.on_cpu else settings.responses_at_once
+    size = min(settings.responses_at_once, CPU_BATCH if sampler.on_cpu else settings.batch_size or GPU_BATCH)
 
     def answers(batch: Sequence[Sample]) -> list[tuple[Sample, Transcript]]:
         shown = [harness.opened(rubric, sample) for sample in batch]

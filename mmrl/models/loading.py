@@ -198,7 +198,7 @@ def _load_adapter(model: Any, folder: str, settings: ModelSettings, for_training
         raise UserError(f"{folder}: has no adapter_model.safetensors. mmrl does not load pickled weights.")
     wanted = _lora_config(model, settings) if for_training and settings.lora else None
     with _reporting(folder):
-        adapter = peft.PeftModel.from_pretrained(model, folder, is_trainable=for_training)
+        adapter = peft.PeftModel.from_pretrained(model, folder, is_trainable=for_training, torch_device="cpu")
     stored = adapter.peft_config["default"]
     adapted = set(adapter.base_model.targeted_module_names)
     if wanted and (stored.r, stored.lora_alpha, adapted) != (wanted.r, wanted.lora_alpha, set(wanted.target_modules)):

@@ -54,6 +54,8 @@ class Learner:
         self.forward = SharedPass(policy.backbone) if policy.backbone else PlainPass(policy)
         self.optimiser = Optimiser(policy, config.train, team)
         self._budget = token_budget(config, policy.device.type)
+        word = policy.family.chat.reply_ids("a")[:1]  # now: the tokenizer is not safe beside a thread that samples
+        self._idle = Group(Prompt(word), [Episode(turns=[Turn(word)])])
 
     def learn(self, groups: Sequence[Group], learning_rate: float, staleness: int = 0) -> Measured:
         """`staleness` is the number of steps learned since the weights that sampled the groups."""
@@ -83,7 +85,7 @@ class Learner:
         episodes, tokens, pass_counts = zip(*self._team.gather((*own, len(batches))), strict=True)
         passes = [Pass(batch) for batch in batches]
         if self._policy.sharded:
-            passes += [self._idle_pass() for _ in range(max(pass_counts) - len(passes))]
+            passes += [Pass([self._idle], counts=False) for _ in range(max(pass_counts) - len(passes))]
         if self.objective.kl:
             with torch.no_grad(), self.optimiser.at_reference():
                 for one in passes:
@@ -112,10 +114,6 @@ class Learner:
     def _logprobs(self, one: Pass) -> Tensor:
         with self._policy.autocast():
             return self._policy.run(partial(self.forward, one.groups, self.distribution))
-
-    def _idle_pass(self) -> Pass:
-        word = self._policy.family.chat.reply_ids("a")[:1]
-        return Pass([Group(Prompt(word), [Episode(turns=[Turn(word)])])], counts=False)
 
     @torch.no_grad()
     def _measure(self, tokens: Tokens) -> dict[str, float]:

@@ -63,6 +63,8 @@ def estimate(model: Any, config: Config, device: torch.device, prompt_tokens: in
     if config.model.train_vision:
         image_tokens = prompt_tokens * pass_tokens / step_tokens * prompts
         learning += size * image_tokens * _tower_values_per_token(model.config, config.model.activation_checkpointing)
+    if shards == 1 and size == 2 and not (config.model.lora or config.model.activation_checkpointing):
+        learning += size * trained  # rounded copies, kept for the backward pass
     if shards > 1:  # all but the layers is whole during a pass, and two layers at a time; gradients too
         layer = sum(weight.numel() for weight in model.get_decoder().layers[0].parameters())
         learning += size * (count - (text.num_hidden_layers - 2) * layer) * (1 if config.model.lora else 2)

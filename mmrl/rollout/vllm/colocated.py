@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
+from mmrl.config.plan import Plan
 from mmrl.errors import RunError, UserError
 from mmrl.models.policy import Policy
 from mmrl.parallel.sharding import own_part
 from mmrl.parallel.team import Team
 from mmrl.rollout.vllm.sampler import Reply, Request, VllmSampler
+from mmrl.rollout.vllm.support import SHARE_OF_MEMORY
 from mmrl.rollout.vllm.weights import Weights
-
-SHARE_OF_FREE_MEMORY = 0.85
 
 
 class ColocatedSampler(VllmSampler):
@@ -34,7 +34,6 @@ class ColocatedSampler(VllmSampler):
         self._adapter: Any = None
         self._asleep = False
         self._numbers = itertools.count(1)
-        usual = {} if self.on_cpu else {"gpu_memory_utilization": _spare_memory(policy)}
         try:
             self._llm = vllm.LLM(
                 base,
@@ -42,7 +41,7 @@ class ColocatedSampler(VllmSampler):
                 weight_transfer_config={"backend": "inproc"},
                 enable_sleep_mode=not self.on_cpu,
                 use_tqdm_on_load=False,
-                **usual | arguments,
+                **arguments,
             )
         except (TypeError, ValueError) as error:
             raise UserError(f"vLLM could not start (see rollout.vllm.options): {error}") from None
@@ -108,12 +107,21 @@ class ColocatedSampler(VllmSampler):
                 shutil.rmtree(previous.lora_path)
 
 
-def _spare_memory(policy: Policy) -> float:
-    """The share of the device that is free once AdamW has its two moments, and there is a reference."""
-    torch.cuda.empty_cache()
-    free, total = torch.cuda.mem_get_info(policy.device)
-    to_come = 3 * sum(own_part(weight).nbytes for weight in policy.tunable().values())
-    return max(SHARE_OF_FREE_MEMORY * (free - to_come) / total, 0.05)
+def spare_memory(policy: Policy, plan: Plan, free: int, total: int) -> float:
+    """The share of the device that vLLM may have, once AdamW has its two moments and KL its reference."""
+    to_come = 0
+    for stage in plan.stages:
+        policy.set_train_vision(stage.model.train_vision)
+        trained = sum(own_part(weight).nbytes for weight in policy.trainable().values())
+        to_come = max(to_come, trained * (3 if stage.train.objective.kl else 2))
+    spare = SHARE_OF_MEMORY * (free - to_come)
+    needed = sum(weight.numel() for weight in policy.model.parameters()) * (2 if policy.bfloat16 else 4)
+    if spare < needed:
+        raise UserError(
+            f"vLLM needs more than {needed / 1e9:.1f} GB, but the learner leaves it {max(spare, 0) / 1e9:.1f}. "
+            "Use model.lora, parallel: fsdp on more GPUs, or rollout.vllm.server on a GPU of its own."
+        )
+    return spare / total
 
 
 def _engine_input(request: Request) -> tuple[Any, Any]:

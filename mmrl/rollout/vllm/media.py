@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -21,7 +20,6 @@ class Item:
     digest: str  # by which vLLM's caches know it
     kwargs: Any
 
-    @cached_property
     def encoded(self) -> str:
         from vllm.entrypoints.scale_out.token_in_token_out.mm_serde import encode_mm_kwargs_item
 

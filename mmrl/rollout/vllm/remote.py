@@ -102,7 +102,7 @@ class ServerSampler(VllmSampler):
         if request.media:
             body["features"] = {
                 "mm_hashes": request.by_modality(lambda placed: placed.item.digest),
-                "kwargs_data": request.by_modality(lambda placed: placed.item.encoded),
+                "kwargs_data": request.by_modality(lambda placed: placed.item.encoded()),
                 "mm_placeholders": request.by_modality(
                     lambda p: {"offset": p.offset, "length": len(p.takes_features), "is_embed": p.takes_features}
                 ),

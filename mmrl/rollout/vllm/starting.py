@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import peft
+import torch
 from safetensors import safe_open
 
 from mmrl.config.plan import Plan
@@ -23,10 +24,10 @@ from mmrl.parallel.team import Team
 from mmrl.parallel.watchdog import Watchdog
 from mmrl.rollout.sampler import Sampler
 from mmrl.rollout.vllm.client import Client
-from mmrl.rollout.vllm.colocated import ColocatedSampler
+from mmrl.rollout.vllm.colocated import ColocatedSampler, spare_memory
 from mmrl.rollout.vllm.remote import ServerSampler
 from mmrl.rollout.vllm.server import serving
-from mmrl.rollout.vllm.support import adapter_rank, engine_arguments
+from mmrl.rollout.vllm.support import adapter_rank, check_devices, engine_arguments
 from mmrl.rollout.vllm.weights import Weights
 
 
@@ -44,6 +45,9 @@ def training_sampler(
             held.callback(_remove_weights, folder)
         if not settings.is_separate:
             say("Starting vLLM.")
+            if not on_cpu and "gpu_memory_utilization" not in arguments:
+                share = team.together(lambda: spare_memory(policy, plan, *torch.cuda.mem_get_info(policy.device)))
+                arguments["gpu_memory_utilization"] = share
             engine = ColocatedSampler(policy, weights, team, base, arguments, settings.request_seconds)
             yield held.enter_context(closing(engine))
             return
@@ -52,8 +56,8 @@ def training_sampler(
             sampler = ServerSampler(policy.family, on_cpu, client, sampling_team, team.is_main)
             sampler.adopt(str(Path(base).absolute()) if Path(base).is_dir() else base, weights.lora_rank)
         else:
-            if not on_cpu and not settings.devices:
-                raise UserError("rollout.vllm.server needs devices: the GPUs, beside the learner's, that it may fill")
+            if not on_cpu:
+                check_devices(settings, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
             client = held.enter_context(_own_server(base, arguments, settings, team, folder))
             sampler = ServerSampler(policy.family, on_cpu, client, sampling_team, team.local_rank == 0)
         sampler.follow(weights)

@@ -14,6 +14,7 @@ from mmrl.models.qwen import Qwen3VL
 from mmrl.models.smolvlm import SmolVLM
 
 MAX_BANNED_IDS = 1024
+SHARE_OF_MEMORY = 0.85  # the rest is for the vision tower's activations
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 # vLLM passes over an adapter's other weights in silence.
 ADAPTABLE = re.compile(r".*\.(language_model|text_model)\.layers\.\d+\.\w+\.\w+_proj\.lora_[AB]\.(default\.)?weight")
@@ -55,6 +56,20 @@ def check_family(family: Family) -> None:
         raise UserError(f"this model has {count} tokens that must not be sampled, and vLLM can ban {MAX_BANNED_IDS}")
 
 
+def check_devices(settings: VllmSettings, learners: int) -> None:
+    """A server fills its GPUs, so a learner on one of them would run out of memory at its first step."""
+    if not settings.devices:
+        raise UserError("rollout.vllm.server needs devices: the GPUs, beside the learner's, that it may fill")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    taken = (visible.split(",") if visible else list(map(str, range(learners))))[:learners]
+    shared = [number for number in map(str, settings.devices) if number in taken]
+    if shared and "gpu_memory_utilization" not in settings.options:
+        raise UserError(
+            f"rollout.vllm.devices: GPU {shared[0]} is a learner's. Name others, or share it by setting "
+            "rollout.vllm.options.gpu_memory_utilization."
+        )
+
+
 def banned_ids(family: Family) -> list[int]:
     return family.chat.banned_ids(family.config.get_text_config().vocab_size)
 
@@ -75,6 +90,7 @@ def engine_arguments(
         "generation_config": "vllm",  # not the checkpoint's top-k or penalties
         "max_model_len": -1,  # as long as fits
         "mm_processor_cache_gb": 0,
+        "skip_mm_profiling": True,  # it would set memory aside for the largest video that the model allows
         "trust_remote_code": model.trust_remote_code,
         **REQUIRED_ARGUMENTS,
     }
@@ -85,5 +101,7 @@ def engine_arguments(
         arguments["hf_overrides"] = {"text_config": {"rope_parameters": rope}}
     if device.type == "cpu":
         arguments |= {"enforce_eager": True, "compilation_config": {"custom_ops": ["none"]}}
-        arguments |= {"kv_cache_memory_bytes": 2**29, "max_num_seqs": 16, "skip_mm_profiling": True}
+        arguments |= {"kv_cache_memory_bytes": 2**29, "max_num_seqs": 16}
+    elif settings.server:
+        arguments["gpu_memory_utilization"] = SHARE_OF_MEMORY
     return arguments | {name.replace("-", "_"): value for name, value in settings.options.items()}
