@@ -8,7 +8,7 @@ Each question counts one class. Its recorded call points to the middle of the la
 import argparse
 from pathlib import Path
 
-from speed import MODEL
+from workloads import MODEL
 
 import mmrl
 from mmrl.config.schema import Source

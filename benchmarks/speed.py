@@ -1,143 +1,115 @@
 """Seconds per GRPO step and peak memory, for mmrl and TRL on the same work. Run it on a quiet machine.
 
     pip install -e ".[benchmark]"
-    python benchmarks/speed.py
+    python benchmarks/speed.py short long       # SmolVLM2-256M on a CPU; without names, every such workload
+    python benchmarks/speed.py gpu              # random weights in the shape of Qwen2.5-VL-3B; --toy tries it on a CPU
 
-Both train rank-16 LoRA on SmolVLM2-256M's language model in float32, without KL or activation checkpointing.
-Each step has one new 512-pixel image and 8 responses of a fixed length. Rewards are random, so no group ties.
+Rewards are random and responses have a fixed length, so no group ties and none is cut short.
 """
 
 import argparse
 import json
-import multiprocessing
-import random
-import resource
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-import mmrl
-from mmrl.datasets.generation import generate_dataset
-from mmrl.scoring.registry import load_task
+from floor import floor_seconds
+from random_qwen import write_model
+from trainers import run_mmrl, run_plain, run_trl
+from workloads import Workload, in_own_process
 
-MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-QUESTION = "Describe this picture in detail."
-GROUP, RANK, LEARNING_RATE = 8, 16, 1e-5
-
-
-class RandomReward(mmrl.Task[str]):
-    def question(self, sample: mmrl.Sample) -> str:
-        return QUESTION
-
-    def answer_text(self, response: str) -> str:
-        return f"[{response}]"
-
-    def parse(self, text: str, sample: mmrl.Sample, view: mmrl.View) -> str:
-        return text
-
-    def reward(self, prediction: str, sample: mmrl.Sample) -> float:
-        return random.Random(prediction).random()
-
-
-def run_mmrl(data: Path, tokens: int, steps: int) -> dict[str, float]:
-    output = data.parent / f"mmrl-{tokens}"
-    config = {
-        "output": output,
-        "model": {"name": MODEL, "lora": {"rank": RANK}, "device": "cpu", "dtype": "float32"},
-        "media": {"max_pixels": 512 * 512},
-        "data": [{"task": f"{__file__}:RandomReward", "train": data}],
-        "rollout": {"group_size": GROUP, "min_new_tokens": tokens, "max_new_tokens": tokens},
-        "train": {"steps": steps, "prompts_per_step": 1, "lr": LEARNING_RATE},
-    }
-    rows = mmrl.train(config).metrics
-    assert all((row["completion_tokens"], row["images_encoded"]) == (GROUP * tokens, 1) for row in rows)
-    for path in (output / "rollouts").glob("step-*"):  # equal responses would be learned once
-        assert len({json.loads(line)["response"] for line in path.read_bytes().splitlines()}) == GROUP
-    phases = {key: fmean(row[key] for row in rows[1:]) for key in ("seconds", "seconds/rollout", "seconds/learn")}
-    return {**phases, "logprob_gap": max(row["logprob_gap"] for row in rows), "gigabytes": peak_gigabytes()}
+WORKLOADS = {
+    "short": Workload("16 tokens"),
+    "long": Workload("128 tokens", tokens=128),
+    "kl": Workload("KL on", kl=0.04),
+    "prompts": Workload("4 prompts a step", prompts=4),
+    "tower": Workload("Vision tower training", train_vision=True),
+    "tiles": Workload("A 5-tile image", side=1024),
+    "text": Workload("Text only, 128 tokens", side=0, tokens=128),
+    "video": Workload("8-frame video", frames=8, baseline="plain path"),
+    "cached": Workload("The image cached", cached=True, baseline=None),
+    "tied": Workload("The group tied", tied=True, baseline=None),
+}
+GPU = Workload("Qwen2.5-VL-3B", tokens=128, prompts=8, side=896, device="cuda", dtype="bfloat16")  # 1,024 image tokens
+BASELINES = {"TRL": run_trl, "plain path": run_plain}
+COLUMNS = "Workload|Baseline (sampling + learning)|mmrl|Floor|Ratio (sampling, learning)|Peak GB, baseline / mmrl"
 
 
-def run_trl(data: Path, tokens: int, steps: int) -> dict[str, float]:
-    import datasets
-    import peft
-    import torch
-    import transformers
-    import trl
-    from PIL import Image
+def measure(work: Workload, steps: int, cold_baseline: bool, folder: Path) -> dict:
+    def timed(runner, warm_up: int, steps: int) -> dict:
+        result = in_own_process(runner, work, data, warm_up + steps)
+        return result | {"phases": [fmean(phase) for phase in zip(*result["steps"][warm_up:], strict=True)]}
 
-    processor = transformers.AutoProcessor.from_pretrained(MODEL, do_image_splitting=False, size={"longest_edge": 512})
-    model = transformers.AutoModelForImageTextToText.from_pretrained(MODEL, dtype=torch.float32)
-    images = [Image.open(path) for path in sorted(data.parent.glob("images/*.png"))]
-    assert processor.image_processor(images[:1], return_tensors="pt")["pixel_values"].shape == (1, 1, 3, 512, 512)
-    seconds = []
-
-    class Stopwatch(transformers.TrainerCallback):
-        def on_step_begin(self, *_: object, **__: object) -> None:
-            seconds.append(-time.perf_counter())
-
-        def on_step_end(self, *_: object, **__: object) -> None:
-            seconds[-1] += time.perf_counter()
-
-    def reward(completion_ids: list[list[int]], **_: object) -> list[float]:
-        assert [len(ids) for ids in completion_ids] == [tokens] * GROUP
-        return [random.random() for _ in completion_ids]
-
-    settings = trl.GRPOConfig(
-        output_dir=str(data.parent / f"trl-{tokens}"),
-        max_steps=steps,
-        per_device_train_batch_size=GROUP,
-        num_generations=GROUP,
-        max_completion_length=tokens,
-        generation_kwargs={"min_new_tokens": tokens, "suppress_tokens": [processor.image_token_id], "use_cache": True},
-        learning_rate=LEARNING_RATE,
-        beta=0.0,
-        use_cpu=True,
-        bf16=False,
-        gradient_checkpointing=False,
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-    )
-    prompt = [{"role": "user", "content": QUESTION}]
-    trl.GRPOTrainer(
-        model,
-        reward,
-        settings,
-        train_dataset=datasets.Dataset.from_list([{"prompt": prompt, "image": image} for image in images]),
-        processing_class=processor,
-        peft_config=peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=r".*text_model.*_proj"),
-        callbacks=[Stopwatch()],
-    ).train()
-    return {"seconds": fmean(seconds[1:]), "gigabytes": peak_gigabytes()}
+    data = work.data(steps + 1, folder)
+    result = {"title": work.title, "mmrl": timed(run_mmrl, 1, steps)}
+    if work in WORKLOADS.values():
+        result["floor"] = in_own_process(floor_seconds, work)
+    if work.baseline:
+        result["baseline"] = timed(BASELINES[work.baseline], *((0, 1) if cold_baseline else (1, steps)))
+    return result
 
 
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts in KiB
+def table_row(result: dict) -> str:
+    def seconds(own: dict) -> str:
+        return f"{sum(own['phases']):.1f} s ({own['phases'][0]:.1f} + {own['phases'][1]:.1f})"
+
+    ours, theirs = result["mmrl"], result.get("baseline")
+    cells = [result["title"], "", seconds(ours), f"{result['floor']:.1f} s" if "floor" in result else "", "", ""]
+    if theirs:
+        sampling, learning = (a / b for a, b in zip(theirs["phases"], ours["phases"], strict=True))
+        cells[1] = seconds(theirs)
+        cells[4] = f"{sum(theirs['phases']) / sum(ours['phases']):.1f} ({sampling:.1f}, {learning:.1f})"
+        cells[5] = f"{theirs['gigabytes']:.2f} / {ours['gigabytes']:.2f}"
+    return f"| {' | '.join(cells)} |"
+
+
+def draw_chart(results: list[dict], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    results = [result for result in results if "baseline" in result]
+    figure = Figure(figsize=(7, 0.9 + 0.42 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    for name, offset, colour in (("baseline", -0.2, "#b8bec6"), ("mmrl", 0.2, "#2563eb")):
+        totals = [sum(result[name]["phases"]) for result in results]
+        label = "TRL (video: the plain path)" if name == "baseline" else name
+        bars = axes.barh([row + offset for row in range(len(results))], totals, 0.4, color=colour, label=label)
+        axes.bar_label(bars, fmt="%.1f", padding=3, fontsize=8)
+    axes.set_yticks(range(len(results)), [result["title"] for result in results])
+    axes.set(xlabel="Seconds per step", ylim=(len(results) - 0.5, -0.5))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=120)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tokens", type=int, nargs="+", default=[16, 128], help="response lengths")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(WORKLOADS)} and gpu")
+    parser.add_argument("--steps", type=int, default=2, help="timed steps, after one to warm up")
+    parser.add_argument("--cold-baseline", action="store_true", help="time the baseline's first step alone")
     parser.add_argument("--only-mmrl", action="store_true")
+    parser.add_argument("--toy", action="store_true")
+    parser.add_argument("--results", type=Path, help="a JSON file to add to; workloads that it has are not run again")
+    parser.add_argument("--chart", type=Path)
     arguments = parser.parse_args()
-    runners = {"mmrl": run_mmrl} | ({} if arguments.only_mmrl else {"TRL": run_trl})
-    lines = []
-    with tempfile.TemporaryDirectory() as folder:
-        data = generate_dataset(load_task("counting"), arguments.steps + 1, Path(folder), seed=0)
-        for tokens in arguments.tokens:
-            results = {}
-            for name, runner in runners.items():
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # its own peak memory
-                    results[name] = process.submit(runner, data, tokens, arguments.steps + 1).result()
-                lines.append(f"{tokens} tokens, {name}: " + ", ".join(f"{k} {v:.3g}" for k, v in results[name].items()))
-            if "TRL" in results:
-                ours, theirs = results["mmrl"], results["TRL"]
-                speed, memory = theirs["seconds"] / ours["seconds"], ours["gigabytes"] / theirs["gigabytes"]
-                lines.append(f"{tokens} tokens: mmrl is {speed:.1f} times as fast, in {memory:.2f} of the memory")
-    print("\n".join(lines))
+    if unknown := set(arguments.names) - {*WORKLOADS, "gpu"}:
+        parser.error(f"unknown workload {unknown.pop()}")
+    results = json.loads(arguments.results.read_text()) if arguments.results and arguments.results.exists() else {}
+    print(f"| {COLUMNS.replace('|', ' | ')} |\n|{'---|' * 6}")
+    for name in arguments.names or WORKLOADS:
+        if name not in results:
+            with tempfile.TemporaryDirectory() as folder:
+                work = WORKLOADS.get(name) or replace(GPU, model=f"{folder}/model")
+                if name == "gpu":
+                    work = replace(work, tokens=4, prompts=2, side=112, device="cpu") if arguments.toy else work
+                    in_own_process(write_model, Path(work.model), arguments.toy, work.device)
+                work = replace(work, baseline=None) if arguments.only_mmrl else work
+                results[name] = measure(work, arguments.steps, arguments.cold_baseline, Path(folder, "data"))
+        print(table_row(results[name]), flush=True)
+        if arguments.results:
+            arguments.results.write_text(json.dumps(results))
+    if arguments.chart:
+        draw_chart([results[name] for name in arguments.names or WORKLOADS], arguments.chart)
 
 
 if __name__ == "__main__":

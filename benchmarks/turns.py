@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 
 from PIL import Image
-from speed import MODEL
+from workloads import MODEL
 
 from mmrl import Box, Environment, Observation, Step
 from mmrl.config.schema import MediaSettings, ModelSettings, RolloutSettings

@@ -5,19 +5,17 @@ python benchmarks/video.py t-grpo
 """
 
 import argparse
-import multiprocessing
 import os
 import resource
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
 
 import av
 import numpy as np
 from PIL import Image
-from speed import GROUP, LEARNING_RATE, MODEL, RANK
+from workloads import GROUP, LEARNING_RATE, MODEL, RANK, Noise, in_own_process
 
 import mmrl
 from mmrl.datasets.generation import generate_dataset
@@ -63,11 +61,6 @@ def take_frames(path: Path) -> tuple[float, float]:
     return seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
 
 
-def in_own_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
-
-
 def decoding(folder: Path) -> None:
     in_own_process(write_shot, folder / "shot.mp4")  # a child's peak memory starts from its parent's
     costs = {}
@@ -87,7 +80,7 @@ def step_seconds(data: Path, method: str) -> tuple[float, float]:
         "output": data.parent / method,
         "model": {"name": MODEL, "lora": {"rank": RANK}, "device": "cpu", "dtype": "float32"},
         "media": {"max_pixels": 512 * 512, "max_frames": 8},
-        "data": [{"task": f"{Path(__file__).with_name('speed.py')}:RandomReward", "train": data}],
+        "data": [{"task": f"{Path(__file__).with_name('workloads.py')}:RandomReward", "train": data}],
         "rollout": {"group_size": GROUP, "min_new_tokens": TOKENS, "max_new_tokens": TOKENS},
         "train": {"method": method, "steps": 2 * CLIPS, "prompts_per_step": 1, "lr": LEARNING_RATE},
     }
@@ -96,18 +89,8 @@ def step_seconds(data: Path, method: str) -> tuple[float, float]:
     return fmean(row["seconds"] for row in rows[1:CLIPS]), fmean(row["seconds"] for row in rows[CLIPS:])
 
 
-class Noise(mmrl.Task):
-    """Clips of eight frames that all differ."""
-
-    parse = reward = None
-
-    def generate(self, rng):
-        frames = [Image.frombytes("RGB", (8, 8), rng.randbytes(192)).resize((512, 512)) for _ in range(8)]
-        return mmrl.Example("?", "?", video=frames)
-
-
 def t_grpo(folder: Path) -> None:
-    data = generate_dataset(Noise(), CLIPS, folder, seed=0)
+    data = generate_dataset(Noise(frames=8), CLIPS, folder, seed=0)
     plain, temporal = (in_own_process(step_seconds, data, method) for method in ("grpo", "t-grpo"))
     for case, ours, theirs in zip(("new clips", "cached features"), temporal, plain, strict=True):
         print(f"{case}: GRPO {theirs:.1f} s, T-GRPO {ours:.1f} s, ratio {ours / theirs:.2f}")

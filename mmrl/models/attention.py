@@ -36,6 +36,19 @@ def after_prompt(
     )
 
 
+def partial_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
+) -> tuple[Tensor, Tensor]:
+    """Without gradient, in float32: the output, and the logarithm of its normaliser, by which parts are joined."""
+    if query.is_cpu and query.dtype == torch.float32:
+        flash = torch._scaled_dot_product_flash_attention_for_cpu
+        return flash(query, key, value, attn_mask=mask, scale=scale)
+    by_key_head = query.float().reshape(*key.shape[:2], -1, key.shape[3])  # scores can be too large for bfloat16
+    scores = (by_key_head @ key.float().mT).mul_(scale)
+    total = (scores if mask is None else scores.add_(mask)).logsumexp(-1, keepdim=True)
+    return (scores.sub_(total).exp_() @ value.float()).view(query.shape), total.view(query.shape[:3])
+
+
 class _TwoPartAttention(torch.autograd.Function):
     """Two flash attentions, joined by their normalisers. Given the joint output, each one's backward pass is exact."""
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mmrl.models.decoder_layer import Attend, DecoderLayer, Sweep, run_layer
+from mmrl.models.half_packing import HalfPacks
 from mmrl.models.projection import Projection
 from mmrl.models.prompt import Picture, Segment
 from mmrl.models.shared_family import SharedFamily
@@ -25,17 +26,19 @@ class Backbone:
         self._family = family
         self._placeholder_ids = torch.tensor(family.placeholder_ids, device=policy.device)
         self.dtype = torch.bfloat16 if policy.bfloat16 else torch.float32
+        self._packs = HalfPacks()
         self.vision = VisionEncoder(policy, family, cache_mb)
         self.decoder = policy.model.get_decoder()
         self.head = policy.model.get_output_embeddings()
         self.layers: list[Callable[[Tensor, Sweep], Tensor]] = [partial(run_layer, own) for own in self.decoder.layers]
 
     @contextmanager
-    def weights_fixed(self) -> Iterator[Projection]:
+    def weights_fixed(self, packed: bool) -> Iterator[Projection]:
         """For many small passes: weights are looked up and converted once. Gives the output layer."""
-        usual, self.layers = self.layers, [DecoderLayer(module, self.dtype) for module in self.decoder.layers]
+        packs = self._packs if packed and self.dtype == torch.float32 else None
+        usual, self.layers = self.layers, [DecoderLayer(module, self.dtype, packs) for module in self.decoder.layers]
         try:
-            yield Projection([self.head], self.dtype)
+            yield Projection([self.head], self.dtype, packs)
         finally:
             self.layers = usual
 

@@ -1,14 +1,17 @@
 """The layer that every shared language model has, computed from its transformers module's weights."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 from torch.nn.functional import rms_norm
 from torch.utils.checkpoint import checkpoint
 
+from mmrl.models.half_packing import HalfPacks
 from mmrl.models.projection import Projection
 
 # (layer, query, key, value, scale) -> output. Inputs are [rows, heads, tokens, head size], and so is the output.
@@ -31,30 +34,40 @@ class Sweep:
 class DecoderLayer:
     """Valid while the module's weights stay as they are."""
 
-    def __init__(self, module: Any, dtype: torch.dtype) -> None:
+    def __init__(self, module: Any, dtype: torch.dtype, packs: HalfPacks | None = None) -> None:
         attention, mlp = module.self_attn, module.mlp
         self._index, self._scale, self._head_size = attention.layer_idx, attention.scaling, attention.head_dim
         self._before_attention, self._before_mlp = _norm(module.input_layernorm), _norm(module.post_attention_layernorm)
         self._head_norms = [
             _norm(getattr(attention, name)) for name in ("q_norm", "k_norm") if hasattr(attention, name)
         ]
-        self._to_heads = Projection([attention.q_proj, attention.k_proj, attention.v_proj], dtype)
-        self._from_heads = Projection([attention.o_proj], dtype)
-        self._widen, self._narrow = Projection([mlp.gate_proj, mlp.up_proj], dtype), Projection([mlp.down_proj], dtype)
+        self._to_heads = Projection([attention.q_proj, attention.k_proj, attention.v_proj], dtype, packs)
+        self._from_heads = Projection([attention.o_proj], dtype, packs)
+        self._widen, self._narrow = (
+            Projection([mlp.gate_proj, mlp.up_proj], dtype, packs),
+            Projection([mlp.down_proj], dtype, packs),
+        )
         self._activate = mlp.act_fn.forward
 
     def __call__(self, hidden: Tensor, sweep: Sweep) -> Tensor:
         """[rows * tokens, hidden] in and out."""
         shape = (sweep.cos.shape[0], sweep.cos.shape[2], -1, self._head_size)
         query, key, value = (
-            part.contiguous().view(shape).transpose(1, 2) for part in self._to_heads(self._before_attention(hidden))
+            part.view(shape).transpose(1, 2) for part in self._to_heads(self._before_attention(hidden))
         )
         if self._head_norms:
             query, key = self._head_norms[0](query), self._head_norms[1](key)
         heard = sweep.attend(self._index, sweep.rotated(query), sweep.rotated(key), value, self._scale)
         hidden = hidden + self._from_heads(heard.transpose(1, 2).reshape(len(hidden), -1))[0]
         gate, up = self._widen(self._before_mlp(hidden))
-        return hidden + self._narrow(self._activate(gate) * up)[0]
+        if not gate.requires_grad:
+            return hidden + self._gated(gate, up)
+        # Two wide tensors a token are cheaper to compute again than to keep.
+        change: Tensor = checkpoint(self._gated, gate, up, use_reentrant=False, preserve_rng_state=False)
+        return hidden + change
+
+    def _gated(self, gate: Tensor, up: Tensor) -> Tensor:
+        return self._narrow(self._activate(gate) * up)[0]
 
 
 def run_layer(module: Any, hidden: Tensor, sweep: Sweep) -> Tensor:
@@ -70,4 +83,8 @@ def run_layer(module: Any, hidden: Tensor, sweep: Sweep) -> Tensor:
 def _norm(module: Any) -> Callable[[Tensor], Tensor]:
     weight, epsilon = module.weight, module.variance_epsilon
     shape = weight.shape
-    return lambda values: rms_norm(values, shape, weight.to(values.dtype), epsilon)
+    if not weight.is_cpu or weight.dtype != torch.float32:
+        return lambda values: rms_norm(values, shape, weight.to(values.dtype), epsilon)
+    # On a CPU, rms_norm is a chain of operations that makes three tensors of the input's size. This makes one.
+    floor, gain = torch.tensor(math.sqrt(len(weight) * epsilon)), weight * math.sqrt(len(weight))
+    return lambda values: (values * vector_norm(values, dim=-1, keepdim=True).hypot(floor).reciprocal()).mul_(gain)

@@ -8,49 +8,58 @@ from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-FEW_ROWS = 96
+from mmrl.models.half_packing import HalfPacks, multiply
+
+FEW_ROWS = 64
 
 
 class _Part(NamedTuple):
     weight: Tensor
     bias: Tensor | None
-    up: Tensor | None  # LoRA's second matrix, scaled
+    up: Tensor  # LoRA's second matrix, scaled; of rank 0 without LoRA
 
 
 class Projection:
     """Layers that take the same input. It holds their weights as they are now, in the type to compute in."""
 
-    def __init__(self, layers: Sequence[Any], dtype: torch.dtype) -> None:
+    def __init__(self, layers: Sequence[Any], dtype: torch.dtype, packs: HalfPacks | None = None) -> None:
         self._dtype = dtype
         self._layers = layers
         # 4-bit layers, DoRA and their like keep their own forward.
-        self._parts = [_part(layer, dtype) for layer in layers] if all(map(_is_plain, layers)) else None
-        downs = [layer.lora_A["default"].weight for layer in layers if self._parts and isinstance(layer, LoraLinear)]
-        self._down = torch.cat(downs).to(dtype) if downs else None
-        self._ranks = [len(down) for down in downs]
+        self._parts = [_part(layer, dtype) for layer in layers] if all(map(_is_plain, layers)) else []
+        downs = [layer.lora_A["default"].weight for layer in layers if self._parts and type(layer) is LoraLinear]
+        self._down = torch.cat(downs).to(dtype).T if downs else None
+        self._ranks = [part.up.shape[1] for part in self._parts]
+        self._widths = [len(part.weight) for part in self._parts]
+        self._pack = packs.of([getattr(own, "base_layer", own) for own in layers]) if packs and self._parts else None
+        if self._pack is not None:
+            self._all_up = torch.block_diag(*(part.up.T for part in self._parts))
 
-    def __call__(self, inputs: Tensor) -> list[Tensor]:
+    def __call__(self, inputs: Tensor) -> Sequence[Tensor]:
         """[tokens, inputs] to each layer's [tokens, outputs]."""
-        inputs = inputs.to(self._dtype)
-        if self._parts is None:
+        if inputs.dtype != self._dtype:
+            inputs = inputs.to(self._dtype)
+        if not self._parts:
             return [layer(inputs) for layer in self._layers]
-        if len(inputs) <= FEW_ROWS and inputs.is_cpu and not torch.is_grad_enabled():
-            return self._weights_first(self._parts, inputs.contiguous().T)
-        lows = iter(() if self._down is None else linear(inputs, self._down).split(self._ranks, 1))
-        outputs = [linear(inputs, part.weight, part.bias) for part in self._parts]
-        return [
-            output if part.up is None else output.addmm_(next(lows), part.up.T)
-            for part, output in zip(self._parts, outputs, strict=True)
-        ]
+        low = None if self._down is None else inputs.mm(self._down)
+        has_few_rows = inputs.shape[0] <= FEW_ROWS and inputs.is_cpu and not torch.is_grad_enabled()
+        if has_few_rows and self._pack is not None:
+            output = multiply(inputs, self._pack)
+            return (output if low is None else output.addmm_(low, self._all_up)).split_with_sizes(self._widths, 1)
+        lows = [None] * len(self._parts) if low is None else low.split_with_sizes(self._ranks, 1)
+        apply = _weight_first if has_few_rows else _base_last
+        return [apply(inputs, own, *part) for own, part in zip(lows, self._parts, strict=True)]
 
-    def _weights_first(self, parts: list[_Part], columns: Tensor) -> list[Tensor]:
-        """For a few rows, a CPU's BLAS does weight @ inputs in 0.6 of the time of inputs @ weight."""
-        lows = iter(() if self._down is None else self._down.mm(columns).split_with_sizes(self._ranks))
-        outputs = []
-        for weight, bias, up in parts:
-            output = weight.mm(columns) if bias is None else bias[:, None].addmm(weight, columns)
-            outputs.append((output if up is None else output.addmm_(up, next(lows))).T)
-        return outputs
+
+def _base_last(inputs: Tensor, low: Tensor | None, weight: Tensor, bias: Tensor | None, up: Tensor) -> Tensor:
+    """A checkpoint stops recomputing before its last product, so the large one comes last."""
+    return linear(inputs, weight, bias) if low is None else linear(low, up, bias).addmm_(inputs, weight.T)
+
+
+def _weight_first(inputs: Tensor, low: Tensor | None, weight: Tensor, bias: Tensor | None, up: Tensor) -> Tensor:
+    """For a few rows, a CPU's BLAS does weight @ inputs in 0.6 of the time of inputs @ weight."""
+    output = weight.mm(inputs.T) if bias is None else bias[:, None].addmm(weight, inputs.T)
+    return (output if low is None else output.addmm_(up, low.T)).T.contiguous()
 
 
 def _is_plain(layer: Any) -> bool:
@@ -60,5 +69,7 @@ def _is_plain(layer: Any) -> bool:
 
 
 def _part(layer: Any, dtype: torch.dtype) -> _Part:
-    up = (layer.lora_B["default"].weight * layer.scaling["default"]).to(dtype) if type(layer) is LoraLinear else None
-    return _Part(layer.weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype), up)
+    weight, bias = layer.weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype)
+    if type(layer) is not LoraLinear:
+        return _Part(weight, bias, weight.new_zeros(len(weight), 0))
+    return _Part(weight, bias, (layer.lora_B["default"].weight * layer.scaling["default"]).to(dtype))

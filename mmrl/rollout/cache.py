@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mmrl.models.attention import causal
+from mmrl.models.attention import causal, partial_attention
 from mmrl.models.decoder_layer import Attend
 
 
@@ -62,36 +62,34 @@ class GroupCache:
         """For one further token of each of these rows, which must be in ascending order."""
         slots = self.lengths[rows].to(self._device)
         self.lengths[rows] += 1
-        own_mask = self._mask(self.lengths[rows])
-        longest, rows = own_mask.shape[-1], rows.to(self._device)
-        subset = None if len(rows) == len(self.lengths) else rows
-        by_group = (len(self._prompt_lengths), self._width)
-
-        def with_prompts(values: Tensor, prompts: Tensor, mask: Tensor | None = None) -> Tensor:
-            """[rows, key heads, n, m] times each row's prompt, which is read once for its whole group."""
-            if subset is not None:
-                values = values.new_zeros(len(self.lengths), *values.shape[1:]).index_copy_(0, subset, values)
-            product = values.view(*by_group, *values.shape[1:]).transpose(1, 2).flatten(2, 3) @ prompts
-            product = (product if mask is None else product.add_(mask)).view(*prompts.shape[:2], self._width, -1)
-            product = product.transpose(1, 2).reshape(*values.shape[:3], -1)
-            return product if subset is None else product.index_select(0, subset)
+        own_mask, longest = self._mask(self.lengths[rows]), int(self.lengths[rows].max())
+        rows, all_rows = rows.to(self._device), len(self.lengths)
+        subset = None if len(rows) == all_rows else rows
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             own = self._room(layer, key, longest)
-            own.permute(1, 3, 0, 2, 4).index_put_((rows, slots), torch.stack([key[:, :, 0], value[:, :, 0]], 1))
+            own.permute(1, 3, 0, 2, 4).index_put_((rows, slots), torch.cat([key, value], 2).transpose(1, 2))
             own = own.narrow(3, 0, longest)
-            # Scores can be too large for bfloat16.
-            own_keys, own_values = (own if subset is None else own.index_select(1, subset)).float().unbind()
-            prompt_keys, prompt_values = self._prompts[layer].float().unbind()
-            q = query.float().reshape(len(rows), key.shape[1], -1, key.shape[3]) * scale
-            scores = [with_prompts(q, prompt_keys.mT, self._prompt_mask), (q @ own_keys.mT).add_(own_mask)]
-            on_prompt, on_own = torch.cat(scores, -1).softmax(-1).split_with_sizes([prompt_keys.shape[2], longest], -1)
-            output = (on_own @ own_values).add_(with_prompts(on_prompt, prompt_values))
-            return output.view(query.shape).to(query.dtype)
+            own_keys, own_values = (own if subset is None else own.index_select(1, subset)).unbind()
+            _, heads, _, size = query.shape
+            by_key_head = query.reshape(len(rows), key.shape[1], -1, size)
+            mine, my_total = partial_attention(by_key_head, own_keys, own_values, own_mask, scale)
+            # A group's rows are like the tokens of one sequence to their prompt, which is so read once.
+            every = query if subset is None else query.new_zeros(all_rows, heads, 1, size).index_copy_(0, subset, query)
+            by_group = every.view(-1, self._width, heads, size).transpose(1, 2)
+            prompt_keys, prompt_values = self._prompts[layer].unbind()
+            shared, total = partial_attention(by_group, prompt_keys, prompt_values, self._prompt_mask, scale)
+            shared, total = shared.transpose(1, 2).reshape(-1, heads, 1, size), total.mT.reshape(-1, heads, 1, 1)
+            if subset is not None:
+                shared, total = shared.index_select(0, subset), total.index_select(0, subset)
+            share = my_total.reshape(total.shape).sub_(total).sigmoid_()
+            return shared.lerp_(mine.reshape(shared.shape), share).type_as(query)
 
         return attend
 
-    def _mask(self, lengths: Tensor) -> Tensor:
+    def _mask(self, lengths: Tensor) -> Tensor | None:
+        if lengths.min() == lengths.max():
+            return None
         beyond = torch.arange(int(lengths.max())) >= lengths[:, None, None, None]
         return torch.zeros(beyond.shape).masked_fill(beyond, -torch.inf).to(self._device)
 

@@ -13,6 +13,7 @@ from mmrl.rollout.episode import Episode
 
 
 @functools.lru_cache(maxsize=8)
+@torch.inference_mode(False)
 def _indices(ids: tuple[int, ...], device: torch.device) -> Tensor:
     """Made anew for each token, it would stall a GPU on its copy."""
     return torch.tensor(ids, dtype=torch.long, device=device)

@@ -20,6 +20,7 @@ from mmrl.rollout.plain import PlainSampler
 from mmrl.rollout.sampler import Session
 
 PREFILL_TOKENS = 4096  # bounds the activations of a batch of long prompts
+TOKENS_WORTH_PACKING = 64  # with fewer, decoding is too small a part of a step to pay for half as much memory again
 
 
 def local_sampler(policy: Policy) -> PlainSampler:
@@ -35,9 +36,10 @@ class SharedSampler(PlainSampler):
         return SharedSession(self, groups, sampling)
 
     @contextmanager
-    def running(self, features: dict[Hashable, Tensor]) -> Iterator[Projection]:
+    def running(self, features: dict[Hashable, Tensor], sampling: Sampling) -> Iterator[Projection]:
         """Gives the output layer."""
-        with torch.no_grad(), self.backbone.weights_fixed() as head, self.backbone.vision.holding(features):
+        fixed = self.backbone.weights_fixed(packed=sampling.max_new_tokens >= TOKENS_WORTH_PACKING)
+        with torch.inference_mode(), fixed as head, self.backbone.vision.holding(features):
             yield head
 
 
@@ -64,7 +66,7 @@ class SharedSession:
         positions = [self._backbone.positions([group.prompt]) for group in groups]
         self._axes = len(positions[0])
         self._next_position = torch.stack([part.max() + 1 for part in positions]).repeat_interleave(width)
-        with sampler.running(self._features):
+        with sampler.running(self._features, sampling):
             ends = [
                 self._read(
                     [[groups[g].prompt] for g in run], [positions[g] for g in run], self._cache.read_prompts(run)
@@ -75,7 +77,7 @@ class SharedSession:
 
     def sample_turn(self, episodes: Sequence[Episode]) -> None:
         episodes = sorted(episodes, key=self._rows.__getitem__)
-        with self._sampler.running(self._features) as head:
+        with self._sampler.running(self._features, self._sampling) as head:
             self._catch_up([episode for episode in episodes if episode.turns])
             rows = [self._rows[episode] for episode in episodes]
             starts = zip(self._cache.lengths[rows].tolist(), self._next_position[rows].tolist(), strict=True)
@@ -92,7 +94,7 @@ class SharedSession:
         draws = sampling.draws(episodes, self._last_hidden.device)
         active, hidden = list(range(len(episodes))), self._last_hidden[all_rows]
         for offset in range(sampling.max_new_tokens):
-            tokens, scores = sampling.pick(head(hidden)[0].contiguous(), offset, draws[active, offset])
+            tokens, scores = sampling.pick(head(hidden)[0], offset, draws[active, offset])
             for index, token, score in zip(active, tokens.tolist(), scores.tolist(), strict=True):
                 ids[index].append(token)
                 logprobs[index].append(score)

@@ -9,12 +9,13 @@ from mmrl.config.schema import Config
 from mmrl.models.four_bit import rounded_layers
 from mmrl.models.loading import uses_bfloat16
 from mmrl.models.policy import language_module_names
+from mmrl.rollout.local import TOKENS_WORTH_PACKING
 from mmrl.training.micro_batches import token_budget
 from mmrl.training.vocabulary import LOGITS_PER_CHUNK
 
 BYTES_IN_4BIT = 0.5625  # with a float32 scale for every 64 weights
 # What a layer keeps of a token for the backward pass, in multiples of its hidden and its inner width.
-KEPT_HIDDEN, KEPT_INNER = 12, 3
+KEPT_HIDDEN, KEPT_INNER = 9, 2
 KEPT_BY_TOWER = 18
 
 
@@ -76,6 +77,8 @@ def estimate(model: Any, config: Config, device: torch.device, prompt_tokens: in
         at_once = min(1, rollout.responses_at_once / (prompts * group_size))
         sampling = size * step_tokens * at_once * 2 * text.num_hidden_layers * key_heads * head_size
         weights += size * count if shards > 1 else size * trained if config.staleness else 0  # the sampler's copy
+        if device.type == "cpu" and size == 4 and config.model.lora and rollout.max_new_tokens >= TOKENS_WORTH_PACKING:
+            weights += 2 * sum(w.numel() for name, w in parameters.items() if name.rpartition(".")[0] in language)
     optimiser = 4 * trained * (3 if config.train.objective.kl else 2) / shards
     return Memory(weights, optimiser, learning, sampling, bool(config.staleness))
 

@@ -25,7 +25,12 @@ def projected_scores(head: Any, hidden: Tensor, targets: Tensor, distribution: D
     if not torch.is_grad_enabled():
         return torch.cat([score(*chunk) for chunk in chunks])
     if type(head) is nn.Linear and not head.weight.requires_grad:
-        values, slopes = map(torch.cat, zip(*(_with_slope(head, *own, distribution) for own in chunks), strict=True))
+        values, slopes = (
+            hidden.new_empty(len(hidden), dtype=torch.float32),
+            torch.empty_like(hidden, dtype=torch.float32),
+        )
+        for value, slope, chunk in zip(values.split(size), slopes.split(size), chunks, strict=True):
+            value[:], slope[:] = _with_slope(head, *chunk, distribution)
         return values + ((hidden - hidden.detach()) * slopes).sum(1)
     *early, last = chunks  # the backward pass computes each again, except the last
     return torch.cat([*(checkpoint(score, *chunk, use_reentrant=False) for chunk in early), score(*last)])

@@ -1,0 +1,47 @@
+"""The least that a step of SmolVLM can take on this CPU: its vision tower and matrix products, at the best rates."""
+
+import time
+from collections.abc import Callable
+
+from workloads import GROUP, Workload
+
+TEXT_TOKENS, TOKENS_PER_TILE = 16, 64
+
+
+def floor_seconds(work: Workload) -> float:
+    import torch
+    import transformers
+
+    from mmrl.models.half_packing import HalfPacks, multiply
+
+    torch.set_grad_enabled(False)
+    model = transformers.AutoModelForImageTextToText.from_pretrained(work.model).requires_grad_(False)
+    layers = [layer for layer in model.get_decoder().modules() if isinstance(layer, torch.nn.Linear)]
+    body, head = sum(layer.weight.numel() for layer in layers), model.lm_head.weight.numel()
+    rows, packs = work.prompts * GROUP, HalfPacks()
+    products = [(torch.randn(rows, own.in_features), own.weight, packs.of([own])) for own in (*layers, model.lm_head)]
+    decoding = min(
+        _best(lambda: [weight @ inputs.T for inputs, weight, _ in products]),
+        _best(lambda: [weight @ x.T if pack is None else multiply(x, pack) for x, weight, pack in products]),
+    )
+    left, right = torch.randn(1024, 1536), torch.randn(1536, 1536)
+    per_product = _best(lambda: left @ right, 20) / (1024 * 1536 * 1536)  # seconds for a weight and a token
+    tower = _best(lambda: model.model.vision_model(pixel_values=torch.randn(1, 3, 512, 512)), 2)
+
+    tiles = work.prompts * (
+        work.frames or (0 if not work.side else 1 if work.side == 512 else (work.side // 512) ** 2 + 1)
+    )
+    prompt, responses = work.prompts * TEXT_TOKENS + tiles * TOKENS_PER_TILE, rows * work.tokens
+    passes = 0 if work.tied else 3 if work.kl else 2  # forward, backward to the inputs, and the reference
+    dense = body * prompt + passes * (body * (prompt + responses) + head * responses)
+    tower_passes = 0 if work.cached else 3 if work.train_vision else 1
+    return tower * tiles * tower_passes + decoding * (work.tokens - 1) + dense * per_product
+
+
+def _best(action: Callable[[], object], tries: int = 5) -> float:
+    seconds = []
+    for _ in range(tries + 1):
+        started = time.perf_counter()
+        action()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)

@@ -1,0 +1,98 @@
+"""The work that the speed benchmarks share: random pictures, random rewards, and responses of a fixed length."""
+
+import multiprocessing
+import random
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+import mmrl
+from mmrl.datasets.generation import generate_dataset
+
+MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+QUESTION = "Describe this picture in detail."
+GROUP, RANK, LEARNING_RATE = 8, 16, 1e-5
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Unless it says otherwise: rank-16 LoRA on the language model, no KL, and one new picture a step."""
+
+    title: str
+    tokens: int = 16
+    prompts: int = 1
+    side: int = 512  # of each picture; 0 for text alone
+    frames: int = 0
+    kl: float = 0.0
+    train_vision: bool = False
+    cached: bool = False  # every step has the same picture
+    tied: bool = False
+    baseline: str | None = "TRL"
+    model: str = MODEL
+    device: str = "cpu"
+    dtype: str = "float32"
+
+    def data(self, steps: int, folder: Path) -> Path:
+        count = self.prompts * (1 if self.cached else steps)
+        return generate_dataset(Noise(self.side, self.frames), count, folder, seed=0)
+
+    def config(self, data: Path, steps: int, output: Path) -> dict:
+        model = {"name": self.model, "lora": {"rank": RANK}, "train_vision": self.train_vision}
+        return {
+            "output": output,
+            "model": model | {"device": self.device, "dtype": self.dtype},
+            "media": {"max_pixels": max(self.side, 64) ** 2, "max_frames": max(self.frames, 1)},
+            "data": [{"task": f"{__file__}:{'SameReward' if self.tied else 'RandomReward'}", "train": data}],
+            "rollout": {"group_size": GROUP, "min_new_tokens": self.tokens, "max_new_tokens": self.tokens},
+            "train": {"steps": steps, "prompts_per_step": self.prompts, "lr": LEARNING_RATE, "kl": self.kl},
+        }
+
+
+@dataclass
+class Noise(mmrl.Task):
+    """Pictures, or clips whose frames all differ."""
+
+    side: int = 512
+    frames: int = 0
+    parse = reward = None
+
+    def generate(self, rng: random.Random) -> mmrl.Example:
+        def picture() -> Image.Image:
+            return Image.frombytes("RGB", (8, 8), rng.randbytes(192)).resize((self.side, self.side))
+
+        if self.frames:
+            return mmrl.Example(QUESTION, "?", video=[picture() for _ in range(self.frames)])
+        return mmrl.Example(QUESTION, "?", [picture()] if self.side else [])
+
+
+class RandomReward(mmrl.Task[str]):
+    def answer_text(self, response: str) -> str:
+        return f"[{response}]"
+
+    def parse(self, text: str, sample: mmrl.Sample, view: mmrl.View) -> str:
+        return text
+
+    def reward(self, prediction: str, sample: mmrl.Sample) -> float:
+        return random.Random(prediction).random()
+
+
+class SameReward(RandomReward):
+    def reward(self, prediction: str, sample: mmrl.Sample) -> float:
+        return 1.0
+
+
+def in_own_process(function, *arguments):
+    """So that it has a peak memory of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def peak_gigabytes(device: str = "cpu") -> float:
+    if device == "cuda":
+        import torch
+
+        return torch.cuda.max_memory_allocated() / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts in KiB

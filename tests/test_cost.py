@@ -1,0 +1,113 @@
+"""What the fast paths compute, and how their work grows. Nothing here is timed."""
+
+import sys
+
+import pytest
+import torch
+from helpers import ROOT, run_to_end
+from reference import make_policy, make_prompt, plain_log_probs, plain_model
+from torch.nn.functional import scaled_dot_product_attention
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+
+from mmrl.models import attention, half_packing
+from mmrl.parallel.team import Team
+from mmrl.rollout.distribution import Distribution, Sampling
+from mmrl.rollout.episode import Episode, Group, Turn
+from mmrl.rollout.local import TOKENS_WORTH_PACKING, local_sampler
+from mmrl.training.learner import Learner
+
+LORA = {"name": "tiny-qwen2.5-vl", "lora": {"rank": 4}}
+
+
+class Allocations(TorchDispatchMode):
+    """The bytes of every tensor that an operation makes."""
+
+    def __init__(self):
+        super().__init__()
+        self.sizes = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        result = operation(*arguments, **keywords or {})
+        if not operation.is_view:
+            self.sizes += [own.nbytes for own in tree_leaves(result) if isinstance(own, torch.Tensor)]
+        return result
+
+
+def learning_cost(tmp_path, group_size, tokens, side):
+    """Products, bytes made, and the largest tensor, of one pass forward and backward."""
+    policy, config = make_policy(LORA, max_pixels=side**2, train={"micro_batch_tokens": 10**6})
+    episodes = [Episode(turns=[Turn([20 + i] * tokens)], advantage=1.0) for i in range(group_size)]
+    group, learner = Group(make_prompt(policy, tmp_path, [(side, side)]), episodes), Learner(policy, config, Team())
+    policy.backbone.vision.features(group.prompt.pictures)
+    with FlopCounterMode(display=False) as flops, Allocations() as made:
+        learner.backward(*learner.prepare([group])[:2])
+    return flops.get_total_flops(), sum(made.sizes), max(made.sizes)
+
+
+def test_ten_times_the_group_adds_the_same_whatever_the_prompt_s_length(tmp_path):
+    short, long = ([learning_cost(tmp_path, size, 4, side) for size in (4, 40)] for side in (112, 840))
+    for kind in (0, 1):
+        assert long[0][kind] > 5 * short[0][kind]
+        assert long[1][kind] - long[0][kind] == pytest.approx(short[1][kind] - short[0][kind], rel=0.01)
+
+
+@pytest.mark.parametrize("group_size", [1, 2])
+def test_ten_times_the_length_needs_at_most_ten_times_the_memory(group_size, tmp_path):
+    short, long = (learning_cost(tmp_path, group_size, tokens, 112) for tokens in (300, 3000))
+    assert long[1] <= 10 * short[1] and long[2] <= 10 * short[2]
+
+
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_attention_after_a_prompt_is_attention_to_the_whole_sequence(as_on_a_gpu, monkeypatch):
+    torch.manual_seed(0)
+    shapes = [(3, 4, 5, 8), (3, 2, 5, 8), (3, 2, 5, 8), (1, 2, 700, 8), (1, 2, 700, 8)]
+    query, key, value, *prompt = inputs = [(2 * torch.randn(shape)).requires_grad_() for shape in shapes]
+    whole = [
+        torch.cat([a.expand(3, -1, -1, -1), b], 2).repeat_interleave(2, 1)
+        for a, b in zip(prompt, (key, value), strict=True)
+    ]
+    expected = scaled_dot_product_attention(query, *whole, torch.ones(5, 705, dtype=torch.bool).tril(700), scale=0.3)
+    if as_on_a_gpu:
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    ours, weights = attention.after_prompt(*inputs, 0.3), torch.randn(expected.shape)
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
+    gradients = (torch.autograd.grad(output, inputs, weights) for output in (ours, expected))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("path", ["packed", "too fine to pack", "as on a gpu"])
+def test_every_way_of_decoding_gives_the_plain_log_probs(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(half_packing, "MIN_ELEMENTS", 0)
+    policy, _ = make_policy(LORA)
+    for name, weight in policy.model.named_parameters():
+        weight.data = weight.data.normal_(std=0.1) if name.endswith("bias") else weight.data
+        if path == "packed" and not weight.requires_grad:
+            weight.data = weight.data.bfloat16().float()
+    prompts = [make_prompt(policy, tmp_path, [size], seed=size[0]) for size in ((64, 64), (200, 90))]
+    groups = [Group(prompt, [Episode((g, i)) for i in range(3)]) for g, prompt in enumerate(prompts)]
+    distribution = Distribution(1.0, policy.banned_ids, list(range(30)))
+    with monkeypatch.context() as patch:
+        if path == "as on a gpu":
+            patch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+        session = local_sampler(policy).start(groups, Sampling(distribution, TOKENS_WORTH_PACKING))
+        session.sample_turn([episode for group in groups for episode in group.episodes])
+    packs = [pack is not None for pack in policy.backbone._packs._packs.values()]
+    assert set(packs) == {path == "packed" and torch.backends.quantized.engine in ("x86", "fbgemm")}
+    model = plain_model(policy)
+    for prompt, episode in ((group.prompt, episode) for group in groups for episode in group.episodes):
+        expected, _ = plain_log_probs(model, policy.family.processor, prompt, episode, policy.banned_ids)
+        assert episode.sampler_logprobs == pytest.approx(expected.tolist(), abs=2e-5)
+
+
+def test_the_gpu_benchmark_at_toy_size():
+    printed = run_to_end(sys.executable, ROOT / "benchmarks" / "speed.py", "gpu", "--toy", "--steps=1")
+    cells = [cell.strip() for cell in printed.splitlines()[-1].split("|")]
+    assert cells[1] == "Qwen2.5-VL-3B" and float(cells[5].split()[0]) > 0
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, mmrl.cli; print(*{name.partition('.')[0] for name in sys.modules})"
+    imported = set(run_to_end(sys.executable, "-c", program).split())
+    assert not imported & {"torch", "transformers", "datasets", "scipy", "pyarrow", "matplotlib", "av"}
