@@ -23,7 +23,7 @@ test-gpu: install
 # vLLM pins its own torch, so it gets its own environment. uv installs its 9 GB in about a minute.
 .venv-vllm/installed: pyproject.toml | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-vllm
-	$(BIN)/uv pip install --quiet --python .venv-vllm --editable ".[vllm]" hypothesis psutil pytest ./tests/vllm_cpu_shim
+	$(BIN)/uv pip install --quiet --python .venv-vllm --editable ".[vllm]" --editable tests/vllm_cpu_shim hypothesis psutil pytest
 	touch $@
 
 test-vllm: .venv-vllm/installed

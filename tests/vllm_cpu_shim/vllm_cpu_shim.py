@@ -48,6 +48,7 @@ def register():
             output[a:b] = out[0].transpose(0, 1)
 
     torch.ops._C.init_cpu_memory_env = lambda nodes: None
+    torch.ops._C.gelu_quick = lambda output, values: output.copy_(values * torch.sigmoid(1.702 * values))
     _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
     _cpu_ops.cpu_attn_reshape_and_cache = store
     _cpu_ops.cpu_attention_with_kv_cache = attend

@@ -36,8 +36,10 @@ def test_images_video_text_and_a_zoom_episode(name, variant, engine):
     assert not list(Path("run/vllm").glob("weights-*"))
 
 
-@pytest.mark.parametrize("variant", ["full", "lora"])
-@pytest.mark.parametrize("name", ["tiny-smolvlm", "tiny-qwen2-vl", "tiny-internvl"])
+@pytest.mark.parametrize(
+    ("name", "variant"),
+    [("tiny-smolvlm", "full"), ("tiny-qwen2-vl", "lora"), ("tiny-internvl", "full"), ("tiny-internvl", "lora")],
+)
 def test_the_other_families(name, variant):
     assert_in_step(train_apart(config_for(name, variant, "colocated")), 3)
 

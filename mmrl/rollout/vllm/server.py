@@ -31,8 +31,11 @@ SERVER_VARIABLES = {
 @contextmanager
 def serving(base: str, arguments: dict[str, Any], settings: VllmSettings, log: Path) -> Iterator[tuple[str, str]]:
     """The server's address and key, once it answers."""
-    with socket.create_server((HOST, 0)) as free:
-        port = free.getsockname()[1]
+    # Bound but not listening: vLLM may bind it too, and in the minute until it does, nothing else is given the port.
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind((HOST, 0))
+    port = reserved.getsockname()[1]
     url, key = f"http://{HOST}:{port}", secrets.token_urlsafe()
     environment = {name: value for name, value in os.environ.items() if not LAUNCHER_VARIABLE.fullmatch(name)}
     environment |= SERVER_VARIABLES | {"VLLM_API_KEY": key, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
@@ -44,7 +47,7 @@ def serving(base: str, arguments: dict[str, Any], settings: VllmSettings, log: P
     flags = [word for name, value in (own | arguments).items() for word in _flag(name, value)]
     log.parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main", "serve", base, *flags]
-    with closing(Guarded(command, environment, log)) as process:
+    with reserved, closing(Guarded(command, environment, log)) as process:
         client, deadline = Client(url, key, settings.request_seconds), time.monotonic() + settings.start_seconds
         while not client.is_up():
             if not process.running:
