@@ -1,6 +1,6 @@
 """Post-train vision-language models with reinforcement learning on rule-based rewards."""
 
-from mmrl.api import dry_run, evaluate, export, predict, score, train
+from mmrl.api import dry_run, evaluate, export, mix_fit, mix_pilots, mix_search, predict, score, train
 from mmrl.datasets.sample import Sample
 from mmrl.errors import UserError
 from mmrl.media.geometry import Box, Point, Span
@@ -30,6 +30,9 @@ __all__ = [
     "dry_run",
     "evaluate",
     "export",
+    "mix_fit",
+    "mix_pilots",
+    "mix_search",
     "predict",
     "score",
     "train",

@@ -15,6 +15,8 @@ from mmrl.media.view import Coords, Dialect, View
 
 if TYPE_CHECKING:
     from mmrl.evaluation.scores import Scores
+    from mmrl.mixture.search import SearchResult
+    from mmrl.mixture.surrogate import Fit
     from mmrl.training.result import TrainingResult
 
 PathLike = str | os.PathLike[str]
@@ -113,6 +115,38 @@ def export(run: PathLike, out: PathLike, *, checkpoint: str | None = None, bfloa
 
     export_model(Path(run), Path(out), checkpoint, bfloat16)
     return Path(out)
+
+
+def mix_search(config: ConfigSource, *overrides: str | Iterable[str]) -> "SearchResult":
+    """Search the weights of the config's datasets, or resume doing so, and write a config with the best."""
+    plan = load_plan(config, _flat(overrides))
+    from mmrl.mixture.search import Search
+
+    return Search(plan).run()
+
+
+def mix_pilots(config: ConfigSource, *overrides: str | Iterable[str]) -> list[Path]:
+    """Write the configs that a search needs trained next, and train none."""
+    plan = load_plan(config, _flat(overrides))
+    from mmrl.mixture.search import Search
+
+    return Search(plan).write_pilots()
+
+
+def mix_fit(table: PathLike, *, report: PathLike | None = None) -> "Fit":
+    """The best blend, from a table with a column of weights for each dataset and a column `score`."""
+    from mmrl.mixture.surrogate import effects, fit_scores
+    from mmrl.mixture.table import read_runs
+
+    if report and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"{report}: a report's name should end in .html")
+    names, weights, scores = read_runs(Path(table))
+    fit = fit_scores(names, weights, scores)
+    if report:
+        from mmrl.report.mixture import write_mixture_report
+
+        write_mixture_report(Path(report), fit, list(scores), {"score": list(effects(weights, scores))}, [fit.message])
+    return fit
 
 
 def _flat(overrides: Iterable[str | Iterable[str]]) -> list[str]:

@@ -2,22 +2,29 @@
 
 import random
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from mmrl.datasets.sample import Sample
 from mmrl.errors import brief
+from mmrl.media.geometry import Box, Size
 from mmrl.media.view import View
 from mmrl.scoring.choices import LETTERS, read_choice, single_choice, single_mention
 from mmrl.scoring.task import Example, Task
 from mmrl.scoring.text import plain, same_phrase, stated_answer
 
-from ._scenes import KINDS, distinct_shapes, paint
+from ._scenes import KINDS, Shape, distinct_shapes, paint
+
+SMALL = Size(96, 96)
+SIDES = {"left": (26, 48), "right": (70, 48), "above": (48, 26), "below": (48, 70)}
+SIZES = {"1": 24, "2": 42}
+PRIMARIES = ["red", "green", "blue"]
 
 
 @dataclass
 class Classification(Task[str]):
     verbatim: bool = False  # the whole response must equal the label, case included
     list_classes: bool = True  # name the dataset's classes in the prompt, where it has a list of them
+    asks: Literal["shape", "colour", "side", "size"] = "shape"  # what the generator's questions are about
 
     default_question: ClassVar[str] = "What does this image show?"
 
@@ -57,8 +64,22 @@ class Classification(Task[str]):
         return float(same_phrase(prediction, sample.answer))
 
     def generate(self, rng: random.Random) -> Example:
+        if self.asks != "shape":
+            return _about_a_shape(rng, self.asks)
         shapes = distinct_shapes(rng, 1, (200, 380))
         return Example("What shape is this?", shapes[0].kind, [paint(rng, shapes)], {"label_set": list(KINDS)})
+
+
+def _about_a_shape(rng: random.Random, asks: str) -> Example:
+    side, size, colour = rng.choice(list(SIDES)), rng.choice(list(SIZES)), rng.choice(PRIMARIES)
+    (x, y), half = (centre + rng.randint(-5, 5) for centre in SIDES[side]), SIZES[size] / 2
+    image = paint(rng, [Shape(rng.choice(KINDS[:2]), colour, Box(x - half, y - half, x + half, y + half))], SMALL)
+    question, answer, classes = {
+        "colour": ("What colour is it?", colour, PRIMARIES),
+        "side": ("Where is it?", side, list(SIDES)),
+        "size": ("How large is it?", size, list(SIZES)),
+    }[asks]
+    return Example(question, answer, [image], {"label_set": classes})
 
 
 def _classes(sample: Sample) -> tuple[str, ...]:

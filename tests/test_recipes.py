@@ -30,9 +30,13 @@ def test_a_cpu_recipe_runs_two_steps_of_each_stage(name, request):
     stages = load_plan(name).stages
     steps = [f"stages.{index}.train.steps=2" for index in range(len(stages))] if stages[1:] else ["train.steps=2"]
     model = [] if stages[0].model.name.startswith("tiny-") else ["model.name=tiny-smolvlm", "media.max_pixels=16384"]
-    with_own_data = [f"stages.{i}." for i, stage in enumerate(stages) if stage.data != stages[-1].data]
+    own_data = {"": stages[-1]} | {f"stages.{i}.": own for i, own in enumerate(stages) if own.data != stages[-1].data}
     sizes = [
-        f"{stage}data.0.{size}" for stage in ("", *with_own_data) for size in ("train.generate=16", "eval.generate=2")
+        f"{prefix}data.{index}.{side}.generate={size}"
+        for prefix, stage in own_data.items()
+        for index, dataset in enumerate(stage.data)
+        for side, size in (("train", 16), ("eval", 2))
+        if getattr(dataset, side)
     ]
     result = mmrl.train(name, *steps, *model, *sizes)
     assert [row["step"] for row in result.metrics] == list(range(2 * len(stages) + 1))

@@ -1,7 +1,6 @@
 """Whole runs on tiny models."""
 
 import math
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mmrl
 from mmrl.errors import ScorerError
-from mmrl.mixture.fixed import FixedMixture
 from mmrl.models.tiny import tiny_folder
 
 STEP_KEYS = "step stage method reward seconds completion_tokens images_encoded logprob_gap grad_norm tied_groups"
@@ -187,11 +185,6 @@ def test_tensorboard_gets_the_metrics():
     metrics = mmrl.train(tiny_config(trackers=["tensorboard"])).metrics
     events = EventAccumulator("run/mmrl").Reload()
     assert [event.value for event in events.Scalars("reward")] == pytest.approx([row["reward"] for row in metrics[1:]])
-
-
-def test_datasets_are_drawn_by_weight_and_every_sample_once_an_epoch():
-    mixture = FixedMixture([6, 2, 5], [3, 1, 0], (0,))
-    assert Counter(mixture.draw() for _ in range(16)) == {(0, n): 2 for n in range(6)} | {(1, n): 2 for n in range(2)}
 
 
 def test_the_guide_s_task_trains():

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from mmrl import api
 from mmrl.cli import data as data_commands
+from mmrl.cli import mix as mix_commands
 from mmrl.cli import options as o
 from mmrl.cli.printing import print_json, print_scores
 from mmrl.config.plan import recipe_files
@@ -26,14 +27,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(data_commands.app, name="data")
+app.add_typer(mix_commands.app, name="mix")
 
 Model = Annotated[str, Argument(help="A run, a model's folder or a hub id.")]
 
 
 @app.command()
 def train(
-    config: Annotated[str, Argument(help="A YAML file, or a shipped recipe's name.")],
-    overrides: Annotated[list[str] | None, Argument(help="Such as train.steps=100 or data.0.train=my.jsonl.")] = None,
+    config: o.ConfigName,
+    overrides: o.ConfigOverrides = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Validate everything, show one prompt and stop.")] = False,
 ) -> None:
     """Train a model, or resume the run in the config's output folder."""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from mmrl.config.schema import Style
 from mmrl.config.yaml_files import parse_yaml
@@ -10,6 +10,9 @@ from mmrl.errors import UserError
 from mmrl.media.view import Coords
 
 DATA, MODEL = "Reading the data", "Asking the model (by default, as it was trained)"
+
+ConfigName = Annotated[str, Argument(help="A YAML file, or a shipped recipe's name.")]
+ConfigOverrides = Annotated[list[str] | None, Argument(help="Such as train.steps=100 or data.0.train=my.jsonl.")]
 
 TASK_HELP = "A task's name, or file.py:Class."
 DATA_HELP = "A file, a folder or a hub dataset."

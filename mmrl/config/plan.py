@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from mmrl.config.schema import Config, ModelSettings
+from mmrl.config.schema import Config, ModelSettings, SearchSettings, Section
 from mmrl.config.validation import validate
 from mmrl.config.yaml_files import parse_yaml, read_yaml
 from mmrl.errors import UserError, suggestion
@@ -20,6 +20,7 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 @dataclass(frozen=True)
 class Plan:
     stages: tuple[Config, ...]
+    search: SearchSettings = field(default_factory=SearchSettings)
 
     @property
     def output(self) -> Path:
@@ -49,6 +50,10 @@ class Plan:
         return resolved
 
 
+class _WithSearch(Section):
+    search: SearchSettings
+
+
 def recipe_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(str(resources.files("mmrl.recipes"))).glob("*.yaml"))}
 
@@ -70,6 +75,7 @@ def load_plan(source: ConfigSource, overrides: Iterable[str] = ()) -> Plan:
 
     if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise UserError(f"{where}: has format version {version}; this mmrl reads {FORMAT_VERSION}. Upgrade mmrl.")
+    search = validate(_WithSearch, {"search": values.pop("search", None) or {}}, where).search
     changes = values.pop("stages", None) or [{}]
     if not isinstance(changes, list) or not all(isinstance(change, dict) for change in changes):
         raise UserError(f"{where}: stages should be a list of overrides, such as '- train: {{method: sft}}'")
@@ -80,7 +86,7 @@ def load_plan(source: ConfigSource, overrides: Iterable[str] = ()) -> Plan:
     stages = [validate(Config, _merged(values, change), label) for change, label in zip(changes, labels, strict=True)]
     for stage, label in zip(stages, labels, strict=True):
         _check_same_run(stages[0], stage, label)
-    return Plan(tuple(stages))
+    return Plan(tuple(stages), search)
 
 
 def flatten(values: Any, prefix: str = "") -> dict[str, Any]:
@@ -173,9 +179,9 @@ def _merged(base: Any, change: Any) -> Any:
 
 def _difference(base: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: _difference(base[key], value) if isinstance(value, dict) else value
+        key: _difference(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
         for key, value in other.items()
-        if value != base[key]
+        if key not in base or value != base[key]
     }
 
 

@@ -1,5 +1,6 @@
 """Every setting, with its type and default. docs/configuration.md describes them."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -60,6 +61,7 @@ class Source(Section):
 
     path: str | None = None
     generate: Positive | None = None
+    mislabel: Annotated[float, Field(gt=0, le=1)] | None = None
     holdout: Annotated[float, Field(gt=0, lt=1)] | None = None
     seed: Count | None = None
     limit: Positive | None = None
@@ -76,6 +78,8 @@ class Source(Section):
         for key in ("format", "split", "subset", "images", "columns"):
             if getattr(self, key) and self.path is None:
                 raise ValueError(f"'{key}' goes with 'path'")
+        if self.mislabel and not self.generate:
+            raise ValueError("'mislabel' goes with 'generate'")
         return self
 
 
@@ -91,6 +95,7 @@ class TaskSettings(Section):
     system: str | None = None
     template: str = "{question}\n{instruction}"
     rewards: dict[str, float] = {}
+    tools: list[str] | None = None  # None for all that the rollout has
 
     @field_validator("template")
     @classmethod
@@ -102,16 +107,58 @@ class TaskSettings(Section):
 
 class DatasetSettings(TaskSettings):
     name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$")] | None = None
-    train: SourceOrPath
+    train: SourceOrPath | None = None  # without it, the dataset is only evaluated
     eval: SourceOrPath | None = None
     weight: Amount = 1
     think_share: Annotated[float, Field(ge=0, le=1)] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _unweighted_without_train(cls, values: Any) -> Any:
+        return {"weight": 0} | values if isinstance(values, dict) and values.get("train") is None else values
+
     @model_validator(mode="after")
     def _holds_out_for_eval(self) -> Self:
-        if self.train.holdout:
+        if self.train is None and (self.weight or self.eval is None or self.eval.holdout):
+            raise ValueError("'train' is required, except in a dataset that has only an eval of its own and no weight")
+        if self.train and self.train.holdout:
             raise ValueError("'holdout' belongs under eval, which then takes that share of train")
         return self
+
+
+class BanditSettings(Section):
+    levels: str | None = None  # the records' field that splits a dataset into arms
+    temperature: Annotated[float, Field(ge=0.01)] = 0.2
+    rate: Annotated[float, Field(gt=0, le=1)] = 0.5
+
+
+class SkipSettings(Section):
+    keep: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    revisit: Annotated[float, Field(ge=0.01, lt=1)] = 0.1
+
+
+Switched = BeforeValidator(lambda value: {} if value is True else None if value is False else value)
+
+
+class MixtureSettings(Section):
+    bandit: Annotated[BanditSettings | None, Switched] = None
+    skip_tied: Annotated[SkipSettings | None, Switched] = None
+
+    @property
+    def adapts(self) -> bool:
+        return bool(self.bandit or self.skip_tied)
+
+
+class SearchSettings(Section):
+    """For `mmrl mix search`."""
+
+    output: str | None = None
+    runs: Annotated[int, Field(gt=0, le=500)] | None = None
+    steps: Positive | None = None
+    targets: dict[str, Amount] = {}
+    candidates: Annotated[int, Field(gt=0, le=10)] = 2
+    repeats: Annotated[int, Field(ge=2, le=20)] = 3
+    processes: Positive = 1
 
 
 class TurnSettings(Section):
@@ -257,6 +304,7 @@ class Config(Section):
     model: ModelSettings
     media: MediaSettings = MediaSettings()
     data: Annotated[list[DatasetSettings], Field(min_length=1)]
+    mixture: MixtureSettings = MixtureSettings()
     rollout: RolloutSettings = RolloutSettings()
     train: TrainSettings = TrainSettings()
     parallel: Literal["ddp", "fsdp"] = "ddp"
@@ -264,12 +312,19 @@ class Config(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_preset_rollout(cls, values: Any) -> Any:
-        try:
-            preset = PRESETS[values["train"]["method"]].rollout
-            return values | {"rollout": preset | values.get("rollout", {})}
-        except (KeyError, TypeError):  # no method, or a mistake that the fields' own checks report
-            return values
+    def _with_implied_rollout(cls, values: Any) -> Any:
+        """The method's preset, and the tools that only some datasets have."""
+        with suppress(KeyError, TypeError):  # no method, or a mistake that the fields' own checks report
+            values = values | {"rollout": PRESETS[values["train"]["method"]].rollout | values.get("rollout", {})}
+        with suppress(KeyError, TypeError, AttributeError):
+            rollout = values.get("rollout", {})
+            usual = rollout.get("tools", [])
+            if further := [
+                tool for own in values["data"] for tool in [] + (own.get("tools") or []) if tool not in usual
+            ]:
+                data = [own | {"tools": usual} if own.get("tools") is None else own for own in values["data"]]
+                values = values | {"data": data, "rollout": rollout | {"tools": usual + list(dict.fromkeys(further))}}
+        return values
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -277,6 +332,8 @@ class Config(Section):
             raise ValueError("data: at least one weight must be above 0")
         if not self.train.imitates and self.rollout.group_size < 2:
             raise ValueError("rollout.group_size must be at least 2, as responses are compared within a group")
+        if self.train.imitates and self.mixture.adapts:
+            raise ValueError("mixture follows rewards, which method sft has not; set it in the stages that sample")
         objective = self.train.objective
         if self.rollout.min_new_tokens and objective.reference_in_group:
             raise ValueError("rollout.min_new_tokens would forbid a short reference answer, which joins the group")

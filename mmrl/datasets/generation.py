@@ -12,12 +12,17 @@ from mmrl.media.encoding import write_video
 from mmrl.scoring.task import Task
 
 
-def generate_dataset(task: Task[Any], count: int, folder: Path, seed: int | str) -> Path:
-    """Write `folder/data.jsonl` and its media. Sample i depends on the seed and on i alone."""
+def generate_dataset(task: Task[Any], count: int, folder: Path, seed: int | str, mislabel: float = 0) -> Path:
+    """Write `folder/data.jsonl` and its media. Sample i depends on the seed and on i alone.
+
+    A share `mislabel` of the samples gets the answer of another random sample.
+    """
     records = []
     with closing(task), progress_bar("Drawing samples", count) as bar:
         for index in range(count):
             example = task.generate(random.Random(f"{seed} {index}"))
+            if (other := random.Random(f"{seed} {index} other")).random() < mislabel:
+                example.answer = task.generate(other).answer
             names = [f"images/{index:06d}{f'-{n}' if n else ''}.png" for n in range(len(example.images))]
             record = {"id": f"{index:06d}", "question": example.question, "answer": example.answer}
             for name, image in zip(names, example.images, strict=True):

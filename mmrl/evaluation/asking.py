@@ -64,6 +64,8 @@ class Respondent:
         settings = trained.settings.model_dump(exclude={"rewards"}) if trained else {"task_options": {}}
         settings["task_options"].pop("sites", None)  # only the user names what a browser may reach
         settings |= {"task": task, "task_options": settings["task_options"] | dict(options)}
+        if overrides.tools is not None:
+            settings["tools"] = None
         as_trained = trained and overrides.style in (None, trained.settings.style)
         length = manifest.max_new_tokens if as_trained else max(manifest.max_new_tokens, Manifest().max_new_tokens)
         rubric = Rubric(validate(TaskSettings, settings | overrides.given("style", "system", "template"), "options"))
@@ -102,7 +104,15 @@ class Respondent:
         """Changes with anything that could change an answer."""
         media = self.media.model_dump(exclude={"cache_mb", "decode_seconds"})
         rollout, task = self.rollout.model_dump(exclude={"batch_size"}), self.rubric.settings
-        settings = (self.model, media, rollout, self.overrides.shuffle_frames, task.system, absolute_name(task.task))
+        settings = (
+            self.model,
+            media,
+            rollout,
+            self.overrides.shuffle_frames,
+            task.system,
+            task.tools,
+            absolute_name(task.task),
+        )
         interactive = self.rubric.task if isinstance(self.rubric.task, InteractiveTask) else None
         code = [source_stamp(name) for name in (*self.rollout.tools, task.task if interactive else "")]
         digest = hashlib.sha256(repr((revision(self.model.name), settings, code)).encode())

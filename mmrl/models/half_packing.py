@@ -40,4 +40,4 @@ def _packed(layers: Sequence[nn.Linear]) -> Any:
     for rows in (rows for weight in weights for rows in weight.split(1024)):
         if not (rows.half() - rows).norm() <= FLOAT32_ROUNDING * rows.norm():
             return None
-    return torch.ops.quantized.linear_prepack_fp16(torch.cat(tuple(weights)), torch.cat(biases) if biases else None)
+    return torch.ops.quantized.linear_prepack_fp16(torch.cat([*weights]), torch.cat([*biases]) if biases else None)

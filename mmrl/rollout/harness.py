@@ -41,7 +41,8 @@ class Harness:
     def tools_for(self, rubric: Rubric, sample: Sample) -> dict[str, Tool]:
         if isinstance(rubric.task, InteractiveTask):
             return {}
-        return {name: tool for name, tool in self.tools.items() if tool.applies(sample)}
+        own, named = rubric.settings.tools, zip(self.settings.tools, self.tools.items(), strict=True)
+        return {name: tool for given, (name, tool) in named if (own is None or given in own) and tool.applies(sample)}
 
     def opened(self, rubric: Rubric, sample: Sample) -> Sample:
         """The sample as its prompt shows it. For a live task, this looks at the real screen."""

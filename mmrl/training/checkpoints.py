@@ -19,6 +19,7 @@ STATE_FILE = "state.json"
 OPTIMISER_FILE = "optimiser.safetensors"
 REFERENCE_FILE = "reference.safetensors"
 EXPERIENCE_FILE = "experience.json"
+MIXTURE_FILE = "mixture.json"
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,13 @@ class Checkpoint:
     path: Path
     step: int
     stage: int
-    drawn: list[int]  # samples taken from each of the stage's datasets
+    drawn: list[int]  # samples taken from each arm of the stage's mixture
     score: float | None  # the mean of the eval sets' main metrics, if this step was evaluated
 
     def copy_model(self, destination: Path) -> None:
         with files.writing_folder(destination) as partial:
             in_parts = (name.replace(".", "*.") for name in (OPTIMISER_FILE, REFERENCE_FILE))
-            training_state = shutil.ignore_patterns(STATE_FILE, EXPERIENCE_FILE, *in_parts)
+            training_state = shutil.ignore_patterns(STATE_FILE, EXPERIENCE_FILE, MIXTURE_FILE, *in_parts)
             shutil.copytree(self.path, partial, ignore=training_state, dirs_exist_ok=True)
 
 

@@ -1,6 +1,7 @@
 """A stage's datasets, loaded and checked before anything trains."""
 
 import hashlib
+import itertools
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -52,8 +53,17 @@ def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
                 where = f"data.{index}.{{}}" + (f" of stage {stage}" if plan.stages[1:] else "")
                 loaded[key] = _load(name, settings, config, generated, where)
             entries.append(_apart_from(loaded[key], earlier))
+        _warn_of_overlap(entries)
         stages.append(entries)
     return stages
+
+
+def _warn_of_overlap(entries: list[TaskData]) -> None:
+    """Two datasets may be cut from one pool of images."""
+    for entry, other in itertools.permutations(entries, 2):
+        if entry.eval and other.train.samples and (leaked := shared_images(other.train.samples, entry.eval.samples)):
+            overlap = f"{len(leaked)} eval samples overlap with {other.name}'s train"
+            say(f"Warning: {entry.name}: {overlap}, first {leaked[0].where}")
 
 
 def _apart_from(entry: TaskData, earlier: list[TaskData]) -> TaskData:
@@ -94,9 +104,10 @@ def close_tasks(data: list[TaskData]) -> None:
 
 def manifest_for(config: Config, data: list[TaskData], step: int) -> Manifest:
     tasks = []
-    for entry in data:
+    for entry in (entry for entry in data if entry.train.samples):
         settings = entry.rubric.settings.model_dump(include=set(TaskSettings.model_fields))
         settings["task"] = absolute_name(settings["task"])
+        settings["tools"] = settings["tools"] and list(map(absolute_name, settings["tools"]))
         samples = entry.train.samples
         constants = {
             "question": _constant(sample.question for sample in samples),
@@ -116,32 +127,41 @@ def _constant(values: Iterator[Any]) -> Any:
     return first if all(value == first for value in values) else None
 
 
+def on_disk(settings: DatasetSettings, name: str, side: str, seed: int, generated: Path) -> Source:
+    """A dataset's "train" or "eval", written below `generated` first if it is to be generated."""
+    source: Source = getattr(settings, side)
+    if source.generate is None:
+        return source
+    own_seed = f"{name} {side} {seed if source.seed is None else source.seed}"
+    file, _, task = settings.task.rpartition(":")
+    recipe = repr((task, settings.task_options, source.generate, own_seed, *filter(None, [source.mislabel]))).encode()
+    recipe += Path(file).read_bytes() if file else b""  # an edited generator must run again
+    path = generated / f"{name}-{side}-{hashlib.sha256(recipe).hexdigest()[:6]}" / "data.jsonl"
+    if not path.exists():
+        generate_dataset(Rubric(settings).task, source.generate, path.parent, own_seed, source.mislabel or 0)
+    return source.model_copy(update={"path": str(path), "generate": None, "mislabel": None})
+
+
 def _load(name: str, settings: DatasetSettings, config: Config, generated: Path, where: str) -> TaskData:
     """`where` names the dataset's keys in a message, with a gap for "train" or "eval"."""
-    rubric, seed, deadline = Rubric(settings), config.seed, config.media.decode_seconds
+    rubric, deadline = Rubric(settings), config.media.decode_seconds
 
-    def on_disk(source: Source, side: str) -> Source:
+    def found(side: str) -> Source:
+        source = on_disk(settings, name, side, config.seed, generated)
         if source.path and not Path(source.path).expanduser().exists() and not is_library_dataset(Path(source.path)):
             raise UserError(f"{source.path}: does not exist ({where.format(side)})")
-        if source.generate is None:
-            return source
-        own_seed = f"{name} {side} {seed if source.seed is None else source.seed}"
-        file, _, task = settings.task.rpartition(":")
-        recipe = repr((task, settings.task_options, source.generate, own_seed)).encode()
-        recipe += Path(file).read_bytes() if file else b""  # an edited generator must run again
-        path = generated / f"{name}-{side}-{hashlib.sha256(recipe).hexdigest()[:6]}" / "data.jsonl"
-        if not path.exists():
-            generate_dataset(rubric.task, source.generate, path.parent, own_seed)
-        return source.model_copy(update={"path": str(path), "generate": None})
+        return source
 
-    train = load_dataset(on_disk(settings.train, "train"), rubric.task, purpose="train", deadline=deadline)
+    train = Dataset([])
+    if settings.train:
+        train = load_dataset(found("train"), rubric.task, purpose="train", deadline=deadline)
     held_out, eval_source = None, None
     if settings.eval and settings.eval.holdout:
         split_seed = settings.eval.seed or 0  # not the run's, so that runs with different seeds stay comparable
         train.samples, samples = hold_out(train.samples, settings.eval.holdout, split_seed)
         held_out = Dataset(limited(samples, settings.eval))
     elif settings.eval:
-        eval_source = on_disk(settings.eval, "eval")
+        eval_source = found("eval")
         held_out = load_dataset(eval_source, rubric.task, purpose="eval", deadline=deadline)
     for side, dataset in (("train", train), ("eval", held_out)):
         for flaw, count in dataset.flaws.items() if dataset else ():

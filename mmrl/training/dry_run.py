@@ -40,14 +40,20 @@ def describe_plan(plan: Plan) -> str:
             harness = stage_harness(family, config, Path(generated))
             lines.append(f"\nStage {index}: {config.train.steps} steps of {config.train.method}")
             for entry in entries:
-                held_out = len(entry.eval.samples) if entry.eval else 0
+                held_out = len(_eval_samples(entry))
                 lines.append(f"Dataset {entry.name}: {len(entry.train.samples)} train, {held_out} eval")
                 if not any(entry is earlier for earlier in shown):
                     lines += _example(harness, entry)
                     shown.append(entry)
             if family.shared:
-                lines += memory.describe(model, config, device, max(_prompt_length(harness, e) for e in entries))
+                lines += memory.describe(
+                    model, config, device, max(_prompt_length(harness, e) for e in entries if e.train.samples)
+                )
     return "\n".join([*lines, "\nThe config and its data are valid."])
+
+
+def _eval_samples(entry: TaskData) -> list[Sample]:
+    return entry.eval.samples if entry.eval else []
 
 
 def _prompt_length(harness: Harness, entry: TaskData) -> int:
@@ -63,7 +69,7 @@ def _prompt_length(harness: Harness, entry: TaskData) -> int:
 
 
 def _example(harness: Harness, entry: TaskData) -> list[str]:
-    family, sample = harness.family, entry.train.samples[0]
+    family, sample = harness.family, (entry.train.samples or _eval_samples(entry))[0]
     with closing(entry.rubric.task):
         prompt = harness.prompt(entry.rubric, harness.opened(entry.rubric, sample))
     ids = prompt.ids

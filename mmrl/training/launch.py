@@ -73,9 +73,17 @@ def run_training(plan: Plan) -> TrainingResult:
         with stop_on_signal() as stop:
             Trainer(plan, Rig(policy, sampler, team, sampling_team, run), track, stop).train(data, resumed)
             team.on_main(run.write_final)
+        team.on_main(lambda: _write_report(run))
     example = next(((entry.rubric.settings.task, entry.eval_source) for entry in data[-1] if entry.eval_source), None)
     interactive = (e.rubric.settings.task for e in data[-1] if isinstance(e.rubric.task, InteractiveTask))
     return TrainingResult(Path(plan.output), run.metrics(), first.model.name, example, next(interactive, None))
+
+
+def _write_report(run: RunFolder) -> None:
+    if any(key.startswith("share/") for row in run.metrics() for key in row):
+        from mmrl.report.run import write_run_report  # matplotlib takes a while to import
+
+        write_run_report(run.path / "report.html", run.metrics())
 
 
 def check_trackers(names: list[str]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from mmrl.config.plan import Plan
 from mmrl.config.schema import Config
 from mmrl.errors import UserError, raise_problems
+from mmrl.mixture.arms import arms_of
 from mmrl.models.family import Family
 from mmrl.models.loading import load_family
 from mmrl.rollout.checks import check_samples
@@ -28,6 +29,7 @@ def prepare(plan: Plan, generated: Path, views: Path) -> tuple[list[list[TaskDat
             check_family(family)
         harness = stage_harness(family, config, views)
         _check_settings_apply(config, harness, entries)
+        arms_of(config, [entry.train.samples for entry in entries])
         for entry in entries:
             if entry.eval:
                 check_samples(Harness(family, config.rollout, "eval", views), entry.rubric, entry.eval.samples)
@@ -62,9 +64,8 @@ def _check_settings_apply(config: Config, harness: Harness, entries: list[TaskDa
     """A setting that no sample can use would be ignored in silence."""
     objective = config.train.objective
     interactive = [isinstance(entry.rubric.task, InteractiveTask) for entry in entries]
-    for name, tool in harness.tools.items():
-        asked = (entry for entry, acts in zip(entries, interactive, strict=True) if not acts)
-        if not any(tool.applies(sample) for entry in asked for sample in entry.train.samples):
+    for name in harness.tools:
+        if not any(name in harness.tools_for(e.rubric, sample) for e in entries for sample in e.train.samples):
             raise UserError(f"rollout.tools: tool {name} applies to no training sample")
     if objective.temporal_bonus and not any(sample.video for entry in entries for sample in entry.train.samples):
         raise UserError(

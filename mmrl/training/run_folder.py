@@ -40,6 +40,12 @@ class RunFolder:
         self.views = path / "views"
         self.engine = path / "vllm"
 
+    @staticmethod
+    def essence(stage: Config) -> list[tuple[str, Any]]:
+        """The settings that decide what is learned, less those at their defaults, so that new ones change nothing."""
+        given = flatten(stage.model_dump(mode="json", exclude_defaults=True))
+        return [(key, value) for key, value in given.items() if value != {} and not MAY_CHANGE.fullmatch(key)]
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system frees the lock if the process dies."""

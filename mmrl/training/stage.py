@@ -89,7 +89,7 @@ class Stage:
         if self.config.staleness:
             effort |= {"staleness": staleness, "seconds/overlapped": max(batch.seconds - (sampled - started), 0)}
         summary = step_summary(batch.rows, self._several_turns)
-        return {**self.label(step), **summary, **learned, "lr": rate, **effort}, batch.rows
+        return {**self.label(step), **summary, **batch.metrics, **learned, "lr": rate, **effort}, batch.rows
 
     def evaluate(self, stop: StopRequest) -> tuple[Row, list[Row]] | None:
         """The eval metrics and a row for each sample; None if a signal cut the work short."""
@@ -115,7 +115,7 @@ class Stage:
     def save(self, folder: Path) -> None:
         self._learner.optimiser.save(folder)
         if self._rig.team.is_main:
-            self.position.experience.save(folder)
+            self.position.save(folder)
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self._learner.optimiser.load(checkpoint.path)

@@ -106,7 +106,7 @@ class Trainer:
             if self._writes:
                 policy.save(folder, manifest_for(stage.config, stage.data, step), weights)
 
-        checkpoints.save(step, stage.index, stage.position.drawn, score, write, self._rig.team)
+        checkpoints.save(step, stage.index, stage.position.mixture.drawn, score, write, self._rig.team)
         if self._writes:
             checkpoints.prune(stage.config.train.keep_checkpoints)
 

@@ -1,0 +1,81 @@
+"""A search's folder: its pilots' configs, their runs, and what each scored."""
+
+import hashlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mmrl import files
+from mmrl.console import say
+from mmrl.guarded import Guarded
+from mmrl.training.run_folder import RunFolder
+
+Train = Callable[[Path, Path], None]  # trains a config, with its output going to a log
+FAILURE_FILE = "failed.txt"
+
+
+@dataclass(frozen=True)
+class Pilot:
+    kind: str
+    weights: dict[str, float]
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}-{hashlib.sha256(repr((self.weights, self.seed)).encode()).hexdigest()[:6]}"
+
+
+def in_own_process(processes: int) -> Train:
+    """A pilot that runs out of memory, or holds on to a GPU, then costs the search nothing else."""
+    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"] if processes > 1 else []
+
+    def train(config: Path, log: Path) -> None:
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        with closing(Guarded([sys.executable, *launcher, "-m", "mmrl", "train", str(config)], environment, log)) as run:
+            while run.running:
+                time.sleep(0.1)
+
+    return train
+
+
+class Pilots:
+    def __init__(self, folder: Path, train: Train) -> None:
+        self._folder = folder.absolute()
+        self._train = train
+
+    def write(self, name: str, config: dict[str, Any]) -> Path:
+        path = self._folder / f"{name}.yaml"
+        files.write_text(path, yaml.safe_dump(config | {"output": str(self._folder / name)}, sort_keys=False))
+        return path
+
+    def outcome(self, name: str, steps: int) -> list[dict[str, Any]] | str | None:
+        """A finished run's metrics, why it failed, or None if it is still to be run."""
+        run = RunFolder(self._folder / name)
+        metrics = run.metrics()
+        if metrics and metrics[-1]["step"] == steps and any(key.startswith("eval/") for key in metrics[-1]):
+            return metrics
+        return (run.path / FAILURE_FILE).read_text() if (run.path / FAILURE_FILE).exists() else None
+
+    def finish(self, name: str, config: dict[str, Any], steps: int) -> list[dict[str, Any]] | str:
+        """Run it unless that has been done. Only its figures are kept, as every pilot's weights would fill a disk."""
+        if (outcome := self.outcome(name, steps)) is not None:
+            return outcome
+        run, log = RunFolder(self._folder / name), self._folder / f"{name}.log"
+        with run.locked():  # a pilot that is being run elsewhere has not failed
+            say(f"Running pilot {name}. Its log is {log}.")
+        self._train(self.write(name, config), log)
+        if (outcome := self.outcome(name, steps)) is None:
+            outcome = ["it was killed", *log.read_text(errors="replace").strip().splitlines()][-1][:500]
+            files.write_text(run.path / FAILURE_FILE, outcome)
+        else:
+            for weights in (run.checkpoints.folder, run.final):
+                shutil.rmtree(weights, ignore_errors=True)
+        return outcome

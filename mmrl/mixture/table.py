@@ -1,0 +1,66 @@
+"""A table of runs made elsewhere: a column of weights for each dataset, and `score`."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmrl.console import say
+from mmrl.datasets.tables import read_rows
+from mmrl.errors import UserError, brief, suggestion
+from mmrl.mixture.surrogate import MIN_RUNS, Array
+
+MAX_RUNS, MAX_DATASETS = 500, 30
+LABEL_COLUMN = re.compile(r"(run|pilot)([ _]?(id|name))?|id|name|seed|index|notes?|comments?|unnamed: \d+", re.I)
+NUMBER = re.compile(r"([+-]?(?:\d{1,12}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d\d?)?)\s*(%?)", re.I)
+NO_SCORE = ("", "nan", "na", "n/a", "#n/a", "none", "null", "failed", "-")
+
+
+def read_runs(path: Path) -> tuple[list[str], Array, Array]:
+    """The datasets' names, each run's weights as shares, and its score."""
+    rows = list(itertools.islice(read_rows(path), MAX_RUNS + 1))
+    if len(rows) > MAX_RUNS:
+        raise UserError(f"{path}: has more than the limit of {MAX_RUNS} runs")
+    columns = list(dict.fromkeys(column for _, row in rows for column in row))
+    score_columns = [column for column in columns if column.lower() == "score"]
+    if rows and len(score_columns) != 1:
+        raise UserError(f"{path}: needs one column 'score', named in its first row. {suggestion('score', columns)}")
+    names = [column for column in columns if column not in score_columns and not LABEL_COLUMN.fullmatch(column)]
+    if rows and not 2 <= len(names) <= MAX_DATASETS:
+        raise UserError(f"{path}: needs a column of weights for each of 2 to {MAX_DATASETS} datasets, not {len(names)}")
+    weights, scores = [], []
+    for number, row in rows:
+        where, score = f"{path}, row {number}", row.get(score_columns[0])
+        if str(score).strip().lower() in NO_SCORE:
+            say(f"{where}: has no score, and is left out.")
+            continue
+        scores.append(_number(score, where, "score"))
+        weights.append(_weights(row, names, where))
+    if len(scores) < MIN_RUNS:
+        raise UserError(f"{path}: has too few runs for a fit: {len(scores)}, where {MIN_RUNS} is the least")
+    table = np.array(weights)
+    for name, column in zip(names, table.T, strict=True):
+        if not _are_whole(table.sum(1)) and _are_whole(table.sum(1) - column):
+            raise UserError(f"{path}: the weights add up without column '{name}'. If it is no dataset, remove it.")
+    return names, table / table.sum(1, keepdims=True), np.array(scores)
+
+
+def _weights(row: dict[str, Any], names: list[str], where: str) -> list[float]:
+    weights = [0.0 if row.get(name) is None else _number(row[name], where, name) for name in names]
+    if min(weights) < 0 or not sum(weights):
+        raise UserError(f"{where}: weights cannot be negative or all 0, as in {brief(weights)}")
+    if (blank := [name for name in names if row.get(name) is None]) and not _are_whole(np.array([sum(weights)])):
+        raise UserError(f"{where}: '{blank[0]}' is empty, and the other weights do not add up to 1. Write its weight.")
+    return weights
+
+
+def _are_whole(sums: Array) -> bool:
+    return any(np.allclose(sums, whole, rtol=0.025) for whole in (1, 100))
+
+
+def _number(value: Any, where: str, column: str) -> float:
+    if not (match := NUMBER.fullmatch(str(value).strip())):
+        raise UserError(f"{where}: '{column}' should be a number, not {brief(value)}")
+    return float(match[1].replace(",", ".")) / (100 if match[2] else 1)
