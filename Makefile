@@ -27,7 +27,7 @@ test-gpu: install
 	touch $@
 
 test-vllm: .venv-vllm/installed
-	.venv-vllm/bin/python -m pytest tests/with_vllm $(ARGS)
+	PATH="$$PATH:$(CURDIR)/$(BIN)" .venv-vllm/bin/python -m pytest tests/with_vllm $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

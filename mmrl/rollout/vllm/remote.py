@@ -21,13 +21,10 @@ from mmrl.rollout.vllm.weights import Weights
 class ServerSampler(VllmSampler):
     """Of the processes that use one server, the one that `controls` it changes its weights."""
 
-    def __init__(self, family: Family, on_cpu: bool, client: Client, team: Team, controls: bool) -> None:
-        try:
-            self._served = client.call("/server_info?config_format=json", method="GET")["vllm_config"]
-        except RunError as error:
-            raise UserError(f"{error} It must be running, with VLLM_SERVER_DEV_MODE=1.") from None
-        dtype = torch.bfloat16 if "bfloat16" in self._served["model_config"]["dtype"] else torch.float32
-        super().__init__(family, on_cpu, dtype)
+    def __init__(
+        self, family: Family, on_cpu: bool, bfloat16: bool, client: Client, team: Team, controls: bool
+    ) -> None:
+        super().__init__(family, on_cpu, torch.bfloat16 if bfloat16 else torch.float32)
         self._client = client
         self._team = team
         self._controls = controls
@@ -41,7 +38,12 @@ class ServerSampler(VllmSampler):
 
     def adopt(self, base: str, lora_rank: int | None) -> None:
         """Check a server that someone else started, and undo what an earlier run has left on it."""
-        model, adapters = self._served["model_config"], self._served["lora_config"]
+        try:
+            config = self._client.call("/server_info?config_format=json", method="GET")["vllm_config"]
+        except RunError as error:
+            needs = "It must be running with VLLM_SERVER_DEV_MODE=1, and have pip or uv to describe itself."
+            raise UserError(f"{error} {needs}") from None
+        model, adapters = config["model_config"], config["lora_config"]
         served = model | model["multimodal_config"] if model["multimodal_config"] else model
         flags = [
             f"--{name} {value}".replace("_", "-", name.count("_")) if value else f"--no-{name}".replace("_", "-")

@@ -53,13 +53,13 @@ def training_sampler(
             return
         if settings.url:
             client = Client(settings.url, os.environ.get("VLLM_API_KEY"), settings.request_seconds)
-            sampler = ServerSampler(policy.family, on_cpu, client, sampling_team, team.is_main)
+            sampler = ServerSampler(policy.family, on_cpu, policy.bfloat16, client, sampling_team, team.is_main)
             sampler.adopt(str(Path(base).absolute()) if Path(base).is_dir() else base, weights.lora_rank)
         else:
             if not on_cpu:
                 check_devices(settings, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
             client = held.enter_context(_own_server(base, arguments, settings, team, folder))
-            sampler = ServerSampler(policy.family, on_cpu, client, sampling_team, team.local_rank == 0)
+            sampler = ServerSampler(policy.family, on_cpu, policy.bfloat16, client, sampling_team, team.local_rank == 0)
         sampler.follow(weights)
         with client.watched(watchdog):
             yield sampler
@@ -79,7 +79,7 @@ def evaluation_sampler(
             raise UserError(f"{model.name}: vLLM would not apply all of this adapter. Merge it first with mmrl export.")
     arguments = engine_arguments(family, model, settings, rank)
     with _own_server(base, arguments, settings, team, folder) as client:
-        sampler = ServerSampler(family, on_cpu, client, team, team.local_rank == 0)
+        sampler = ServerSampler(family, on_cpu, bfloat16, client, team, team.local_rank == 0)
         if adapter:
             sampler.load_adapter(adapter)
         yield sampler
