@@ -89,27 +89,30 @@ def main() -> None:
     parser.add_argument("--cold-baseline", action="store_true", help="time the baseline's first step alone")
     parser.add_argument("--only-mmrl", action="store_true")
     parser.add_argument("--toy", action="store_true")
-    parser.add_argument("--results", type=Path, help="a JSON file to add to; workloads that it has are not run again")
-    parser.add_argument("--chart", type=Path)
+    parser.add_argument("--results", type=Path, help="a JSON file to add to; what it has is not run again")
+    parser.add_argument("--chart", type=Path, help="a picture to draw, of all the results")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*WORKLOADS, "gpu"}:
         parser.error(f"unknown workload {unknown.pop()}")
     results = json.loads(arguments.results.read_text()) if arguments.results and arguments.results.exists() else {}
+    conditions = [arguments.steps, arguments.cold_baseline, arguments.only_mmrl, arguments.toy]
     print(f"| {COLUMNS.replace('|', ' | ')} |\n|{'---|' * 6}")
     for name in arguments.names or WORKLOADS:
-        if name not in results:
+        if results.get(name, {}).get("conditions") != conditions:
             with tempfile.TemporaryDirectory() as folder:
                 work = WORKLOADS.get(name) or replace(GPU, model=f"{folder}/model")
                 if name == "gpu":
-                    work = replace(work, tokens=4, prompts=2, side=112, device="cpu") if arguments.toy else work
+                    toy = replace(work, title="A toy", tokens=4, prompts=2, side=112, device="cpu")
+                    work = toy if arguments.toy else work
                     in_own_process(write_model, Path(work.model), arguments.toy, work.device)
                 work = replace(work, baseline=None) if arguments.only_mmrl else work
                 results[name] = measure(work, arguments.steps, arguments.cold_baseline, Path(folder, "data"))
+                results[name]["conditions"] = conditions
         print(table_row(results[name]), flush=True)
         if arguments.results:
             arguments.results.write_text(json.dumps(results))
     if arguments.chart:
-        draw_chart([results[name] for name in arguments.names or WORKLOADS], arguments.chart)
+        draw_chart([results[name] for name in (*WORKLOADS, "gpu") if name in results], arguments.chart)
 
 
 if __name__ == "__main__":

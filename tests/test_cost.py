@@ -104,7 +104,7 @@ def test_every_way_of_decoding_gives_the_plain_log_probs(path, tmp_path, monkeyp
 def test_the_gpu_benchmark_at_toy_size():
     printed = run_to_end(sys.executable, ROOT / "benchmarks" / "speed.py", "gpu", "--toy", "--steps=1")
     cells = [cell.strip() for cell in printed.splitlines()[-1].split("|")]
-    assert cells[1] == "Qwen2.5-VL-3B" and float(cells[5].split()[0]) > 0
+    assert cells[1] == "A toy" and float(cells[5].split()[0]) > 0
 
 
 def test_help_imports_nothing_heavy():

@@ -83,6 +83,9 @@ def test_an_adaptive_mixture_turns_to_what_teaches_and_resumes_exactly_on_two_pr
     mmrl.train(config, "output=two", "train.steps=4")
     run_two_processes("-m", "mmrl", "train", save_config(config), "output=two")
     assert outcome("two")[2] == outcome("whole")[2]
+    write_lines("d.jsonl", [row | {"difficulty": 0} for row in read_lines("d.jsonl")])
+    with pytest.raises(mmrl.UserError, match="levels have changed"):
+        mmrl.train(config, "train.steps=11")
     pictures = re.findall(r'base64,([^"]+)', Path("whole/report.html").read_text())
     assert len(pictures) == 2 and b"hopeless/1" in base64.b64decode(pictures[0])
 

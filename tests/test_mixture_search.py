@@ -111,6 +111,9 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_same_blend():
         ("a,b,score\n1,-1,0.5", "row 2: weights cannot be negative"),
         ("a,b,score\n0.4,,0.5", "row 2: 'b' is empty"),
         ("a,b,steps,score\n" + "0.4,0.6,200,0.5\n" * 4, "without column 'steps'"),
+        ("a,b,acc,f1,score\n" + "0.4,0.6,0.3,0.4,0.5\n" * 4, "without column 'acc', 'f1'"),
+        ("a,b,score,stderr\n" + "0.4,0.6,0.5,0.01\n" * 4, "without column 'stderr'"),
+        ('a,b,score\n"2,000",500,0.5', "could mark thousands"),
         ("a,b,score\n" + "1,1,1\n" * 501, "limit of 500"),
     ],
 )
@@ -187,10 +190,35 @@ def test_pilots_run_elsewhere_and_no_blend_stands_out():
     assert not list(Path("run-search/pilots").glob("*.log"))
 
 
-def test_a_search_refuses_test_data_and_stops_if_most_pilots_fail():
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("data.2.eval=cups_test.jsonl", "looks like test data"),
+        ("data.2.eval=test/data.jsonl", "looks like test data"),
+        ("data.2.eval=splits", r"\(test\) looks like test data"),
+        ("data.0.eval.holdout=0.5 stages=[{data:[{task:qa,train:good.jsonl}]},{}]", "trains on its holdout"),
+        ("train.method=grpo mixture.bandit=true", "chooses weights by itself"),
+        ("search.targets.targt=1", "Did you mean 'target'"),
+    ],
+)
+def test_a_search_that_would_mislead_is_refused(overrides, message):
     config = search_config()
-    Path("bad .jsonl").rename("cups_test.jsonl")
-    with pytest.raises(mmrl.UserError, match="looks like test data"):
-        mmrl.mix_search(config, "data.2.eval=cups_test.jsonl")
-    with pytest.raises(RunError, match="only 0 pilots have finished"):
-        Search(load_plan(search_config()), lambda path, log: log.write_text("")).run()
+    for name in ("cups_test", "test/data", "splits/train", "splits/test"):
+        write_lines(f"{name}.jsonl", [{"question": "Other?", "answer": "red"}])
+    with pytest.raises(mmrl.UserError, match=message):
+        mmrl.mix_search(config, [own.replace(":", ": ") for own in overrides.split()])
+
+
+def test_failed_pilots_are_tried_again_only_with_other_settings():
+    tried = []
+    for overrides, tries in (([], 7), ([], 7), (["train.micro_batch_tokens=99"], 14)):
+        search = Search(load_plan(search_config(), overrides), lambda path, log: tried.append(log.write_text("")))
+        with pytest.raises(RunError, match="only 0 pilots have finished"):
+            search.run()
+        assert len(tried) == tries
+
+
+def test_pilots_repeat_the_earlier_stages_where_their_adapter_would_not_fit():
+    stages = [{}, {"model": {"train_vision": True}}]
+    (first, *_) = mmrl.mix_pilots(search_config() | {"stages": stages}, "model.lora.rank=2", "train.steps=1")
+    assert first.stem.startswith("uniform") and mmrl.train(first).metrics[-1]["step"] == 2

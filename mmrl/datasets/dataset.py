@@ -20,6 +20,7 @@ class Dataset:
     flaws: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
     left_out: set[str] = field(default_factory=set)  # the ids of samples that a flaw or a limit removed
+    splits: list[str] = field(default_factory=list)  # those that were read, where the source has any
 
     def fingerprint(self, interactive: bool = False) -> str:
         """Changes with anything that training or scoring would see, but not when the files move."""

@@ -42,6 +42,7 @@ def read_dataset(source: Source, purpose: Purpose = None) -> Dataset:
     if not dataset.samples and not dataset.problems:
         raise UserError(f"{source.path}: holds no records")
     _check_ids(dataset)
+    dataset.splits = request.chosen
     return dataset
 
 

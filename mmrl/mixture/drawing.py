@@ -1,6 +1,7 @@
 """Which samples a step draws: by fixed weights or a bandit's, and perhaps passing over those that teach nothing."""
 
 import copy
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from scipy.special import softmax
 
 from mmrl import files
 from mmrl.config.schema import MixtureSettings
+from mmrl.errors import UserError
 from mmrl.training.checkpoints import MIXTURE_FILE
 
 
@@ -50,6 +52,7 @@ class Mixture:
         self.arms = arms
         self._settings = settings
         self._seed = seed
+        self._digest = zlib.crc32(repr([(arm.name, arm.members) for arm in arms]).encode())
         self._orders: dict[int, tuple[int, NDArray[np.int64]]] = {}
         self.drawn = [0] * len(arms)  # also those passed over
         self.values = [0.0] * len(arms)  # the bandit's: how much each arm has lately taught
@@ -93,12 +96,16 @@ class Mixture:
 
     def save(self, folder: Path) -> None:
         if self._settings.adapts:
-            files.write_versioned(folder / MIXTURE_FILE, {"values": self.values, "ties": self._ties})
+            files.write_versioned(
+                folder / MIXTURE_FILE, {"arms": self._digest, "values": self.values, "ties": self._ties}
+            )
 
     def load(self, folder: Path, drawn: Sequence[int]) -> None:
         self.drawn = list(drawn)
         if self._settings.adapts:
             state = files.read_versioned(folder / MIXTURE_FILE)
+            if state["arms"] != self._digest:
+                raise UserError(f"{folder}: the samples' levels have changed since this run began. Set another output.")
             self.values, self._ties = state["values"], state["ties"]
 
     def _due(self) -> int:

@@ -19,7 +19,7 @@ from mmrl.guarded import Guarded
 from mmrl.training.run_folder import RunFolder
 
 Train = Callable[[Path, Path], None]  # trains a config, with its output going to a log
-FAILURE_FILE = "failed.txt"
+FAILURE_FILE = "failed.json"
 
 
 @dataclass(frozen=True)
@@ -56,25 +56,26 @@ class Pilots:
         files.write_text(path, yaml.safe_dump(config | {"output": str(self._folder / name)}, sort_keys=False))
         return path
 
-    def outcome(self, name: str, steps: int) -> list[dict[str, Any]] | str | None:
+    def outcome(self, name: str, config: dict[str, Any], steps: int) -> list[dict[str, Any]] | str | None:
         """A finished run's metrics, why it failed, or None if it is still to be run."""
         run = RunFolder(self._folder / name)
         metrics = run.metrics()
         if metrics and metrics[-1]["step"] == steps and any(key.startswith("eval/") for key in metrics[-1]):
             return metrics
-        return (run.path / FAILURE_FILE).read_text() if (run.path / FAILURE_FILE).exists() else None
+        failure = files.read_versioned(run.path / FAILURE_FILE) if (run.path / FAILURE_FILE).exists() else {}
+        return str(failure["reason"]) if failure.get("config") == config else None  # other settings may mend it
 
     def finish(self, name: str, config: dict[str, Any], steps: int) -> list[dict[str, Any]] | str:
         """Run it unless that has been done. Only its figures are kept, as every pilot's weights would fill a disk."""
-        if (outcome := self.outcome(name, steps)) is not None:
+        if (outcome := self.outcome(name, config, steps)) is not None:
             return outcome
         run, log = RunFolder(self._folder / name), self._folder / f"{name}.log"
         with run.locked():  # a pilot that is being run elsewhere has not failed
             say(f"Running pilot {name}. Its log is {log}.")
         self._train(self.write(name, config), log)
-        if (outcome := self.outcome(name, steps)) is None:
+        if (outcome := self.outcome(name, config, steps)) is None:
             outcome = ["it was killed", *log.read_text(errors="replace").strip().splitlines()][-1][:500]
-            files.write_text(run.path / FAILURE_FILE, outcome)
+            files.write_versioned(run.path / FAILURE_FILE, {"reason": outcome, "config": config})
         else:
             for weights in (run.checkpoints.folder, run.final):
                 shutil.rmtree(weights, ignore_errors=True)

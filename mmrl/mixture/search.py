@@ -17,7 +17,7 @@ from mmrl.console import say
 from mmrl.errors import RunError, UserError
 from mmrl.mixture import heuristics
 from mmrl.mixture.design import HEURISTICS, blend, first_pilots
-from mmrl.mixture.pilots import Pilot, Pilots, Train, in_own_process
+from mmrl.mixture.pilots import FAILURE_FILE, Pilot, Pilots, Train, in_own_process
 from mmrl.mixture.surrogate import MIN_RUNS, Array, Fit, Surrogate, effects, fit_scores, seed_noise
 from mmrl.mixture.template import Template
 from mmrl.report.mixture import write_mixture_report
@@ -47,6 +47,7 @@ class SearchResult:
     distinguishable: bool
     message: str
     config: str
+    fit_message: str  # how far the surrogate behind the candidates can be trusted
     cv_error: float
     seed_noise: float | None
     compared: list[dict[str, Any]]  # uniform, the heuristics and the candidates: weights, mean score and runs
@@ -58,6 +59,7 @@ class SearchResult:
         lines = [f"{len(self.pilots)} pilots, {self.steps} steps in all. Cross-validated error {self.cv_error:.3f}."]
         lines += [f"Seed noise {self.seed_noise:.3f}."] if self.seed_noise is not None else []
         lines += [f"Pilot {name} failed, and is left out: {reason}" for name, reason in self.failed.items()]
+        lines += filter(None, [self.fit_message])
         for row in self.compared:
             weights = ", ".join(f"{name} {weight:.2f}" for name, weight in row["weights"].items())
             lines.append(f"  {row['kind']:14} {row['score']:.3f} over {row['runs']} ({weights})")
@@ -104,10 +106,11 @@ class Search:
     def _begin(self) -> None:
         """Find what would fail every pilot, and refuse a folder whose pilots are another search's."""
         record, template = self.folder / "search.json", self._template
-        if not record.exists() and any(path.name not in (".lock", "data") for path in self.folder.iterdir()):
+        if not record.exists() and any(path.name not in (".lock", "data", "views") for path in self.folder.iterdir()):
             raise UserError(f"{self.folder}: holds something other than a search. Set another search.output.")
         data, _ = prepare(self._plan, self.folder / "data", self.folder / "views")
         close_tasks([entry for stage in data for entry in stage])
+        template.check_targets(data[-1])
         self._metric_of = {entry.name: f"eval/{entry.name}/{entry.rubric.task.main_metric}" for entry in data[-1]}
         learned = [RunFolder.essence(stage) for stage in self._plan.stages]
         lengths = [stage.train.steps for stage in self._plan.stages[:-1]], template.steps
@@ -125,7 +128,11 @@ class Search:
         return self._template.pilot(pilot.weights, pilot.seed, self._start)
 
     def _unfinished(self, pilots: list[Pilot]) -> list[Pilot]:
-        return [pilot for pilot in pilots if self._pilots.outcome(pilot.name, self._template.last_step) is None]
+        return [
+            pilot
+            for pilot in pilots
+            if self._pilots.outcome(pilot.name, self._config(pilot), self._template.last_step) is None
+        ]
 
     def _scored(self, pilots: list[Pilot]) -> list[Scored]:
         scored, targets = [], self._template.targets
@@ -146,7 +153,10 @@ class Search:
 
     def _later_pilots(self, first: list[Scored]) -> tuple[list[Pilot], Fit]:
         if len(first) < MIN_RUNS:
-            raise RunError(f"only {len(first)} pilots have finished. The others' logs are in {self._start.parent}.")
+            raise RunError(
+                f"only {len(first)} pilots have finished. The others' logs are in {self._start.parent}. "
+                f"A pilot is tried again once its settings change, or its {FAILURE_FILE} is deleted."
+            )
         names, settings, (weights, scores) = self._template.names, self._plan.search, _arrays(first)
         uniform, peak = np.full(len(names), 1 / len(names)), Surrogate(weights, scores).optimum()
         candidates = [uniform]
@@ -207,9 +217,20 @@ class Search:
                 else f"No blend is distinguishable from uniform, which the config keeps. The best has {figures}."
             )
         pilots, config = [*first, *later], str(self.folder / "best.yaml")
+        fit_message = "" if fit.verdict == "better" else f"Of the fit to the first pilots: {fit.message}"
         steps = len(pilots) * self._template.last_step
         return SearchResult(
-            best, is_better, message, config, fit.cv_error, noise, [*rows.values()], pilots, self._failed, steps
+            best,
+            is_better,
+            message,
+            config,
+            fit_message,
+            fit.cv_error,
+            noise,
+            [*rows.values()],
+            pilots,
+            self._failed,
+            steps,
         )
 
     def _write(self, result: SearchResult, first: list[Scored], fit: Fit) -> None:
@@ -220,7 +241,8 @@ class Search:
             name: effects(weights, np.array([run.targets[name] for run in result.pilots])).tolist()
             for name in self._template.targets
         }
-        notes = [result.message, *(f"Pilot {name} failed: {reason}" for name, reason in result.failed.items())]
+        notes = [result.message, *filter(None, [result.fit_message])]
+        notes += [f"Pilot {name} failed: {reason}" for name, reason in result.failed.items()]
         measured = [run.score for run in first]
         fit = dataclasses.replace(fit, best=result.best, seed_noise=result.seed_noise)
         write_mixture_report(self.folder / "report.html", fit, measured, by_target, notes, result.compared)

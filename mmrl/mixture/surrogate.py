@@ -44,7 +44,8 @@ class Surrogate:
             minimize(lambda w: -self.predict(w)[0] / scale, start, bounds=[(0, 1)] * count, constraints=whole).x.clip(0)
             for start in (np.full(count, 1 / count), *np.eye(count))
         ]
-        return max((peak / peak.sum() for peak in peaks), key=lambda peak: self.predict(peak)[0])
+        peaks = [peak / peak.sum() for peak in peaks]
+        return peaks[int(self.predict(np.array(peaks)).argmax())]
 
     def gain_over_uniform(self, weights: Array) -> tuple[float, float]:
         """The predicted gain, and its standard error."""

@@ -13,6 +13,7 @@ from mmrl.errors import UserError, brief, suggestion
 from mmrl.mixture.surrogate import MIN_RUNS, Array
 
 MAX_RUNS, MAX_DATASETS = 500, 30
+ROUNDING = 0.025  # how far from 1 a row's rounded weights may add up
 LABEL_COLUMN = re.compile(r"(run|pilot)([ _]?(id|name))?|id|name|seed|index|notes?|comments?|unnamed: \d+", re.I)
 NUMBER = re.compile(r"([+-]?(?:\d{1,12}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d\d?)?)\s*(%?)", re.I)
 NO_SCORE = ("", "nan", "na", "n/a", "#n/a", "none", "null", "failed", "-")
@@ -41,23 +42,38 @@ def read_runs(path: Path) -> tuple[list[str], Array, Array]:
     if len(scores) < MIN_RUNS:
         raise UserError(f"{path}: has too few runs for a fit: {len(scores)}, where {MIN_RUNS} is the least")
     table = np.array(weights)
-    for name, column in zip(names, table.T, strict=True):
-        if not _are_whole(table.sum(1)) and _are_whole(table.sum(1) - column):
-            raise UserError(f"{path}: the weights add up without column '{name}'. If it is no dataset, remove it.")
+    _refuse_other_figures(path, names, table)
     return names, table / table.sum(1, keepdims=True), np.array(scores)
+
+
+def _refuse_other_figures(path: Path, names: list[str], table: Array) -> None:
+    """Weights need not add up to 1. But if only some of the columns do, the others are something else."""
+    count = len(names)
+    runs = [range(start, stop) for start in range(count) for stop in range(start + 2, count + 1)]
+    all_but_one = [[index for index in range(count) if index != other] for other in range(count) if count > 2]
+    kept = min([*runs, *all_but_one], key=lambda own: (_off_whole(table[:, own].sum(1)), -len(own)))
+    error = _off_whole(table[:, kept].sum(1))
+    if error < ROUNDING and _off_whole(table.sum(1)) > 2 * error + 1e-9:
+        others = ", ".join(f"'{name}'" for index, name in enumerate(names) if index not in kept)
+        raise UserError(f"{path}: the weights add up without column {others}. If that is no dataset, remove it.")
 
 
 def _weights(row: dict[str, Any], names: list[str], where: str) -> list[float]:
     weights = [0.0 if row.get(name) is None else _number(row[name], where, name) for name in names]
     if min(weights) < 0 or not sum(weights):
         raise UserError(f"{where}: weights cannot be negative or all 0, as in {brief(weights)}")
-    if (blank := [name for name in names if row.get(name) is None]) and not _are_whole(np.array([sum(weights)])):
-        raise UserError(f"{where}: '{blank[0]}' is empty, and the other weights do not add up to 1. Write its weight.")
+    if _off_whole(np.array([sum(weights)])) < ROUNDING:
+        return weights
+    for name in names:
+        if row.get(name) is None:
+            raise UserError(f"{where}: '{name}' is empty, and the other weights do not add up to 1. Write its weight.")
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", str(row[name])):
+            raise UserError(f"{where}: the comma in '{name}' ({row[name]}) could mark thousands. Write it without.")
     return weights
 
 
-def _are_whole(sums: Array) -> bool:
-    return any(np.allclose(sums, whole, rtol=0.025) for whole in (1, 100))
+def _off_whole(sums: Array) -> float:
+    return min(float(np.abs(sums / whole - 1).mean()) for whole in (1, 100))
 
 
 def _number(value: Any, where: str, column: str) -> float:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from mmrl.config.plan import Plan
-from mmrl.config.schema import Config, Source
+from mmrl.config.schema import Config
 from mmrl.errors import UserError, suggestion
-from mmrl.training.data import on_disk
+from mmrl.training.data import TaskData, on_disk
 
-TEST_DATA = re.compile(r"(^|[^a-z])test(a|b|set|mini|dev|ing)?($|[^a-z])", re.IGNORECASE)
+TEST = r"test(a|b|set|mini|dev|ing|\d+)?"
 MAX_DATASETS = 30
 
 
@@ -31,11 +31,28 @@ class Template:
         for name in self.targets:
             if name not in evaluated:
                 raise UserError(f"search.targets: '{name}' is no dataset with an eval. {suggestion(name, evaluated)}")
-            _refuse_test_data(name, evaluated[name])
-        # An adapter with layers that only an earlier stage trains cannot be loaded for the last stage alone.
-        self.shares_start = len(plan.stages) > 1 and not (stage.model.lora and plan.model != stage.model)
+        if stage.mixture.bandit:
+            raise UserError("mixture.bandit chooses weights by itself, so a search has none to find. Leave one out.")
+        # An adapter has layers for the vision tower only if a stage of its own run trains that.
+        earlier = plan.stages[:-1]
+        self.shares_start = bool(earlier) and (not stage.model.lora or Plan(earlier).model == stage.model)
         self.steps = plan.search.steps or stage.train.steps
         self.last_step = self.steps + (0 if self.shares_start else plan.total_steps - stage.train.steps)
+
+    def check_targets(self, data: list[TaskData]) -> None:
+        """Of the last stage, as it was loaded."""
+        for entry in (entry for entry in data if entry.name in self.targets):
+            if entry.whole_holdout or not entry.eval:
+                raise UserError(f"dataset {entry.name}: an earlier stage trains on its holdout. Give it the same one.")
+            path = Path(str(entry.eval_source.path)) if entry.eval_source else Path()
+            named = [
+                own for own in (*entry.eval.splits, path.stem) if re.search(rf"(?i)(^|[^a-z]){TEST}($|[^a-z])", own)
+            ]
+            for said in named + [path.parent.name] * bool(re.fullmatch(f"(?i){TEST}", path.parent.name)):
+                raise UserError(
+                    f"dataset {entry.name}: its eval ({said}) looks like test data, which must take no part in "
+                    "choosing a blend. Use a validation split or a holdout."
+                )
 
     def cold_start(self) -> dict[str, Any]:
         return Plan(tuple(map(self._with_written_data, self.plan.stages[:-1]))).resolved()
@@ -69,12 +86,3 @@ class Template:
             written = {side: on_disk(own, name, side, stage.seed, self._folder / "data") for side in sources}
             data.append(own.model_copy(update=written))
         return stage.model_copy(update={"data": data})
-
-
-def _refuse_test_data(name: str, source: Source) -> None:
-    said = source.split or Path(source.path or "").stem
-    if TEST_DATA.search(said) and not source.holdout:
-        raise UserError(
-            f"dataset {name}: its eval ({said}) looks like test data, which must take no part in choosing a blend. "
-            "Use a validation split or a holdout."
-        )

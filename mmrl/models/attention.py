@@ -46,7 +46,7 @@ def partial_attention(
     by_key_head = query.float().reshape(*key.shape[:2], -1, key.shape[3])  # scores can be too large for bfloat16
     scores = (by_key_head @ key.float().mT).mul_(scale)
     total = (scores if mask is None else scores.add_(mask)).logsumexp(-1, keepdim=True)
-    return (scores.sub_(total).exp_() @ value.float()).view(query.shape), total.view(query.shape[:3])
+    return (scores.sub_(total).exp_().type_as(value) @ value).float().view(query.shape), total.view(query.shape[:3])
 
 
 class _TwoPartAttention(torch.autograd.Function):

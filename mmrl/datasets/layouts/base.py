@@ -1,7 +1,7 @@
 """What the readers share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -29,6 +29,7 @@ class Record(NamedTuple):
 class Request:
     source: Source
     purpose: Purpose
+    chosen: list[str] = field(default_factory=list)  # the splits that have been read
 
     @property
     def path(self) -> Path:
@@ -36,7 +37,12 @@ class Request:
 
     def splits(self, available: Iterable[str]) -> list[str]:
         """The named split; else the usual one for the purpose, so that training and evaluation never read the same."""
-        names, wanted = list(available), self.source.split
+        names = self._splits_among(list(available))
+        self.chosen.extend(names)
+        return names
+
+    def _splits_among(self, names: list[str]) -> list[str]:
+        wanted = self.source.split
         if wanted == "all" or (wanted is None and (len(names) < 2 or self.purpose is None)):
             return names
         starts = [wanted] if wanted else USUAL_SPLITS[str(self.purpose)]
