@@ -1,13 +1,17 @@
 """Post-train vision-language models with reinforcement learning on rule-based rewards."""
 
-from mmrl.api import dry_run, evaluate, export, mix_fit, mix_pilots, mix_search, predict, score, train
-from mmrl.datasets.sample import Sample
-from mmrl.errors import UserError
-from mmrl.media.geometry import Box, Point, Span
-from mmrl.media.view import View
-from mmrl.rollout.environment import Context, Environment, EnvironmentFault, InteractiveTask, Observation, Step
-from mmrl.rollout.tools.base import Scene, Tool, ToolError
-from mmrl.scoring.task import Example, Task
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mmrl.api import dry_run, evaluate, export, mix_fit, mix_pilots, mix_search, predict, score, train
+    from mmrl.datasets.sample import Sample
+    from mmrl.errors import UserError
+    from mmrl.media.geometry import Box, Point, Span
+    from mmrl.media.view import View
+    from mmrl.rollout.environment import Context, Environment, EnvironmentFault, InteractiveTask, Observation, Step
+    from mmrl.rollout.tools.base import Scene, Tool, ToolError
+    from mmrl.scoring.task import Example, Task
 
 __all__ = [
     "Box",
@@ -37,3 +41,16 @@ __all__ = [
     "score",
     "train",
 ]
+_HOMES = "errors media.geometry media.view datasets.sample scoring.task rollout.environment rollout.tools.base api"
+
+
+def __getattr__(name: str) -> Any:
+    """Each name is imported when it is first used, so that `mmrl --help` answers at once."""
+    for home in _HOMES.split() if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"mmrl.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'mmrl' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

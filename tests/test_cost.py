@@ -17,6 +17,7 @@ from mmrl.rollout.distribution import Distribution, Sampling
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.local import TOKENS_WORTH_PACKING, local_sampler
 from mmrl.training.learner import Learner
+from mmrl.training.vocabulary import projected_scores
 
 LORA = {"name": "tiny-qwen2.5-vl", "lora": {"rank": 4}}
 
@@ -101,6 +102,20 @@ def test_every_way_of_decoding_gives_the_plain_log_probs(path, tmp_path, monkeyp
         assert episode.sampler_logprobs == pytest.approx(expected.tolist(), abs=2e-5)
 
 
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_a_frozen_output_layer_gives_the_plain_scores_and_gradient(as_on_a_gpu, monkeypatch):
+    torch.manual_seed(0)
+    head, hidden = torch.nn.Linear(16, 1500, bias=False).requires_grad_(False), 9 * torch.randn(7, 16)
+    targets = torch.tensor([[5, 6, 7, 8, 1, 10, 2], [0, 1, 0, 1, 2, 3, 4]])
+    logits = (head(hidden.requires_grad_()) / 0.7).index_fill(1, torch.arange(500, 1100), -torch.inf)
+    logits[:4, 1:3] = -torch.inf
+    expected, weights = logits.log_softmax(1)[range(7), targets[0]], torch.randn(7)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", not as_on_a_gpu, raising=False)
+    ours = projected_scores(head, hidden, targets, Distribution(0.7, range(500, 1100), [1, 2], min_new_tokens=2))
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(output, hidden, weights) for output in (ours, expected)))
+
+
 def test_the_gpu_benchmark_at_toy_size():
     printed = run_to_end(sys.executable, ROOT / "benchmarks" / "speed.py", "gpu", "--toy", "--steps=1")
     cells = [cell.strip() for cell in printed.splitlines()[-1].split("|")]
@@ -110,4 +125,14 @@ def test_the_gpu_benchmark_at_toy_size():
 def test_help_imports_nothing_heavy():
     program = "import sys, mmrl.cli; print(*{name.partition('.')[0] for name in sys.modules})"
     imported = set(run_to_end(sys.executable, "-c", program).split())
-    assert not imported & {"torch", "transformers", "datasets", "scipy", "pyarrow", "matplotlib", "av"}
+    assert not imported & {
+        "torch",
+        "transformers",
+        "datasets",
+        "scipy",
+        "pyarrow",
+        "matplotlib",
+        "av",
+        "numpy",
+        "pydantic",
+    }

@@ -128,7 +128,7 @@ def test_logits_exist_for_one_chunk_of_scored_tokens_at_a_time(lora, tmp_path, m
     projected, saved = count_rows(policy.backbone.head), []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
         Learner(policy, config, Team()).forward([group], Distribution())
-    assert projected == [16] * 10
+    assert projected == ([] if lora else [16] * 10)
     assert len({tensor.data_ptr() for tensor in saved if tensor.shape == (16, vocabulary)}) == (0 if lora else 1)
 
 

@@ -6,19 +6,14 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from mmrl import api
+import mmrl
 from mmrl.cli import data as data_commands
 from mmrl.cli import mix as mix_commands
 from mmrl.cli import options as o
 from mmrl.cli.printing import print_json, print_scores
-from mmrl.config.plan import recipe_files
-from mmrl.config.presets import PRESETS
 from mmrl.console import SPEAKS, printable, say
 from mmrl.errors import Interrupted
-from mmrl.evaluation.benchmarks import card_files
 from mmrl.media.view import Coords
-from mmrl.rollout.tools import TOOLS
-from mmrl.scoring.registry import task_names
 
 app = typer.Typer(
     help="Post-train vision-language models with reinforcement learning on rule-based rewards.",
@@ -40,7 +35,7 @@ def train(
 ) -> None:
     """Train a model, or resume the run in the config's output folder."""
     try:
-        text = api.dry_run(config, overrides or ()) if dry_run else api.train(config, overrides or ()).summary()
+        text = mmrl.dry_run(config, overrides or ()) if dry_run else mmrl.train(config, overrides or ()).summary()
     except Interrupted as interruption:
         say(str(interruption))
         raise typer.Exit(128 + interruption.signal_number) from None
@@ -87,7 +82,7 @@ def evaluate(
     trust_remote_code: o.Trust = False,
 ) -> None:
     """Score a model on a benchmark or on your data. An interrupted evaluation resumes."""
-    scores = api.evaluate(
+    scores = mmrl.evaluate(
         model,
         benchmark=benchmark,
         task=task,
@@ -138,7 +133,7 @@ def predict(
 ) -> None:
     """Answer for unlabelled images or videos, in pixels or seconds of the originals."""
     source, settings = o.source(locals()), o.model_settings(locals())
-    rows = api.predict(
+    rows = mmrl.predict(
         model, source, out, task=task, question=question, task_options=o.task_options(task_options), **settings
     )
     unparsed = sum(row["prediction"] is None for row in rows)
@@ -166,7 +161,7 @@ def score(
     limit: o.Limit = None,
 ) -> None:
     """Score responses that were made elsewhere."""
-    scores = api.score(
+    scores = mmrl.score(
         predictions,
         benchmark=benchmark,
         task=task,
@@ -188,12 +183,18 @@ def export(
     bfloat16: Annotated[bool, Option("--bfloat16", help="Halve the size; answers may change.")] = False,
 ) -> None:
     """Write a run's model, with LoRA merged in, as a plain transformers folder."""
-    print(f"Exported to {api.export(run, out, checkpoint=checkpoint, bfloat16=bfloat16)}.")
+    print(f"Exported to {mmrl.export(run, out, checkpoint=checkpoint, bfloat16=bfloat16)}.")
 
 
 @app.command("list")
 def list_names(as_json: o.AsJson = False) -> None:
     """List the tasks, recipes, methods, benchmarks and tools."""
+    from mmrl.config.plan import recipe_files
+    from mmrl.config.presets import PRESETS
+    from mmrl.evaluation.benchmarks import card_files
+    from mmrl.rollout.tools import TOOLS
+    from mmrl.scoring.registry import task_names
+
     names = {
         "tasks": task_names(),
         "recipes": list(recipe_files()),

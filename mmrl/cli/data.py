@@ -9,13 +9,8 @@ from typer import Argument, Option
 
 from mmrl.cli import options as o
 from mmrl.cli.printing import print_findings, print_json
-from mmrl.datasets.check import check_dataset
-from mmrl.datasets.conversion import convert_dataset
-from mmrl.datasets.generation import generate_dataset
 from mmrl.errors import raise_problems
-from mmrl.evaluation.target import resolve_target
 from mmrl.files import require_empty
-from mmrl.scoring.registry import load_task
 
 app = typer.Typer(help="Generate, check and convert datasets.", no_args_is_help=True)
 
@@ -29,6 +24,9 @@ def make(
     task_options: o.TaskOptions = None,
 ) -> None:
     """Generate labelled samples of a task."""
+    from mmrl.datasets.generation import generate_dataset
+    from mmrl.scoring.registry import load_task
+
     generator = load_task(task, o.task_options(task_options))
     require_empty(out)
     print(f"Wrote {n} samples to {generate_dataset(generator, n, out, seed)}.")
@@ -53,6 +51,10 @@ def check(
     limit: o.Limit = None,
 ) -> None:
     """Validate every row, image and video, report what looks wrong, and draw a contact sheet of the labels."""
+    from mmrl.datasets.check import check_dataset
+    from mmrl.evaluation.target import resolve_target
+    from mmrl.scoring.registry import load_task
+
     target = resolve_target(task, o.source(locals()), task_options=o.task_options(task_options))
     held_out = target.source.model_copy(update={"path": eval_data or data, "split": eval_split, "limit": None})
     findings = check_dataset(
@@ -79,6 +81,10 @@ def convert(
     limit: o.Limit = None,
 ) -> None:
     """Write any readable dataset as mmrl's own records."""
+    from mmrl.datasets.conversion import convert_dataset
+    from mmrl.evaluation.target import resolve_target
+    from mmrl.scoring.registry import load_task
+
     target = resolve_target(task, o.source(locals()), task_options=o.task_options(task_options))
     dataset = convert_dataset(target.source, load_task(task, target.task_options), out)
     for flaw, count in dataset.flaws.items():

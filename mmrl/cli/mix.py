@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from mmrl import api
+import mmrl
 from mmrl.cli import options as o
 from mmrl.cli.printing import print_json
 from mmrl.console import printable, say
@@ -26,13 +26,13 @@ def search(
 ) -> None:
     """Run or resume pilots, fit their scores, confirm the best blends and write a config."""
     if write_pilots:
-        paths = list(map(str, api.mix_pilots(config, overrides or ())))
+        paths = list(map(str, mmrl.mix_pilots(config, overrides or ())))
         say(
             "Train these, then run this again." if paths else "All have been run. Leave out --write-pilots to conclude."
         )
         print_json(paths) if as_json else print(*paths, sep="\n", end="\n" * bool(paths))
         return
-    result = api.mix_search(config, overrides or ())
+    result = mmrl.mix_search(config, overrides or ())
     print_json(dataclasses.asdict(result)) if as_json else print(printable(result.summary()))
 
 
@@ -43,7 +43,7 @@ def fit(
     as_json: o.AsJson = False,
 ) -> None:
     """Fit the scores of runs that were made elsewhere, and give the best blend."""
-    found = api.mix_fit(table, report=report)
+    found = mmrl.mix_fit(table, report=report)
     if as_json:
         if found.verdict != "better":
             say(found.message)

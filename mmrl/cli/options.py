@@ -1,10 +1,9 @@
 """Options that several commands share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from mmrl.config.schema import Style
 from mmrl.config.yaml_files import parse_yaml
 from mmrl.errors import UserError
 from mmrl.media.view import Coords
@@ -38,7 +37,9 @@ Columns = Annotated[
 ]
 Limit = Annotated[int | None, Option(min=1, help="Use a seeded choice of this many samples.", rich_help_panel=DATA)]
 
-PromptStyle = Annotated[Style | None, Option(help="A bare answer, or reasoning first.", rich_help_panel=MODEL)]
+PromptStyle = Annotated[
+    Literal["direct", "think"] | None, Option(help="A bare answer, or reasoning first.", rich_help_panel=MODEL)
+]
 System = Annotated[str | None, Option(help="The system prompt.", rich_help_panel=MODEL)]
 Template = Annotated[str | None, Option(help="Text around {question} and {instruction}.", rich_help_panel=MODEL)]
 ModelCoords = Annotated[Coords | None, Option(help="The model's coordinates.", rich_help_panel=MODEL)]

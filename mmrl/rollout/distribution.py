@@ -28,12 +28,15 @@ class Distribution:
 
     def log_probs(self, logits: Tensor, offsets: Tensor) -> Tensor:
         """[tokens, vocabulary], for tokens that stand at `offsets` within their turns."""
+        return self.scaled(logits, offsets).log_softmax(-1)
+
+    def scaled(self, logits: Tensor, offsets: Tensor) -> Tensor:
         scaled = logits.float() / self.temperature
         scaled.index_fill_(1, _indices(tuple(self.banned_ids), logits.device), -torch.inf)
         if self.min_new_tokens:
             stops = _indices(tuple(self.stop_ids), logits.device)
             scaled[:, stops] = scaled[:, stops].masked_fill(offsets[:, None] < self.min_new_tokens, -torch.inf)
-        return scaled.log_softmax(-1)
+        return scaled
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from mmrl.models.attention import partial_attention
 from mmrl.rollout.distribution import Distribution
 
 LOGITS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**26}  # 16 and 256 MB in float32
@@ -22,23 +23,40 @@ def projected_scores(head: Any, hidden: Tensor, targets: Tensor, distribution: D
 
     size = max(1, LOGITS_PER_CHUNK[hidden.device.type] // head.out_features)
     chunks = list(zip(hidden.split(size), targets.split(size, 1), strict=True))
+    is_frozen = type(head) is nn.Linear and not head.weight.requires_grad
+    if is_frozen and hidden.is_cpu and head.bias is None and not torch.is_autocast_enabled("cpu"):
+        return _first_order(hidden, *_by_attention(head.weight, hidden, targets, distribution))
     if not torch.is_grad_enabled():
         return torch.cat([score(*chunk) for chunk in chunks])
-    if type(head) is nn.Linear and not head.weight.requires_grad:
-        values, slopes = (
-            hidden.new_empty(len(hidden), dtype=torch.float32),
-            torch.empty_like(hidden, dtype=torch.float32),
-        )
-        for value, slope, chunk in zip(values.split(size), slopes.split(size), chunks, strict=True):
-            value[:], slope[:] = _with_slope(head, *chunk, distribution)
-        return values + ((hidden - hidden.detach()) * slopes).sum(1)
+    if is_frozen:
+        values, slopes = zip(*(_with_slope(head, *chunk, distribution) for chunk in chunks), strict=True)
+        return _first_order(hidden, torch.cat(values), torch.cat(slopes))
     *early, last = chunks  # the backward pass computes each again, except the last
     return torch.cat([*(checkpoint(score, *chunk, use_reentrant=False) for chunk in early), score(*last)])
 
 
+def _first_order(hidden: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
+    """The scores, with these gradients for the hidden states. A frozen output layer passes nothing else back."""
+    return values + ((hidden - hidden.detach()) * slopes).sum(1)
+
+
+@torch.no_grad()
+def _by_attention(weight: Tensor, hidden: Tensor, targets: Tensor, distribution: Distribution) -> tuple[Tensor, Tensor]:
+    """Attention to the output layer's rows gives the normaliser and the expected row, and stores no logits."""
+    scale, rows = 1 / distribution.temperature, weight[None, None]
+    slopes = weight[targets[0]] * scale
+    values, is_early = (hidden * slopes).sum(1), targets[1] < distribution.min_new_tokens
+    for own, offset in ((is_early, 0), (~is_early, distribution.min_new_tokens)):
+        if own.any():
+            bans = distribution.scaled(weight.new_zeros(1, len(weight)), targets.new_tensor([offset]))
+            expected, total = partial_attention(hidden[own][None, None], rows, rows, bans, scale)
+            values[own] += bans[0, targets[0, own]] - total[0, 0]
+            slopes[own] -= expected[0, 0] * scale
+    return values, slopes
+
+
 @torch.no_grad()
 def _with_slope(head: nn.Linear, hidden: Tensor, targets: Tensor, distribution: Distribution) -> tuple[Tensor, Tensor]:
-    """Each score and its gradient for the hidden state, which is all that a frozen output layer passes back."""
     log_probs, ids = distribution.log_probs(head(hidden), targets[1]), targets[0, :, None]
     values = log_probs.gather(1, ids)
     excess = log_probs.exp_().scatter_(1, ids, values.expm1())
