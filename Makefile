@@ -15,7 +15,7 @@ quickstart: install
 	@echo "(To get the mmrl command in this shell: . $(BIN)/activate)"
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 test-gpu: install
 	$(BIN)/python -m pytest -m gpu
