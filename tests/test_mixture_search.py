@@ -95,6 +95,7 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_same_blend():
         for n, (own, score) in enumerate(zip(weights, scores, strict=True))
     ]
     lines = ["Run;Seed;a;b;c;<b>$d;Score", *(";".join(row).replace(".", ",") for row in cells), "crashed;0;1;0;0;0;"]
+    lines = [f"{line};{'checked' if n else 'Remarks'}" for n, line in enumerate([*lines, "Total;;5;5;5;5;12"])]
     Path("t.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
     result = run_cli("mix", "fit", "t.csv", "--json", "--report", "r.html")
     assert list(json.loads(result.out)["best"].values()) == pytest.approx(list(expected.values()), abs=1e-3)
@@ -107,9 +108,9 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_same_blend():
     ("text", "message"),
     [
         ("a,b,acc\n1,0,0.5", "needs one column 'score'"),
-        ("a,b,score\n1,x,0.5", "row 2: 'b' should be a number"),
+        ("a,b,score\n1,x,0.5\n1,0,0.5", "row 2: 'b' should be a number"),
         ("a,b,score\n1,-1,0.5", "row 2: weights cannot be negative"),
-        ("a,b,score\n0.4,,0.5", "row 2: 'b' is empty"),
+        ("a,b,score\n0.4,,0.5\n1,0,0.5", "row 2: 'b' is empty"),
         ("a,b,steps,score\n" + "0.4,0.6,200,0.5\n" * 4, "without column 'steps'"),
         ("a,b,acc,f1,score\n" + "0.4,0.6,0.3,0.4,0.5\n" * 4, "without column 'acc', 'f1'"),
         ("a,b,score,stderr\n" + "0.4,0.6,0.5,0.01\n" * 4, "without column 'stderr'"),

@@ -16,6 +16,7 @@ MAX_RUNS, MAX_DATASETS = 500, 30
 ROUNDING = 0.025  # how far from 1 a row's rounded weights may add up
 LABEL_COLUMN = re.compile(r"(run|pilot)([ _]?(id|name))?|id|name|seed|index|notes?|comments?|unnamed: \d+", re.I)
 NUMBER = re.compile(r"([+-]?(?:\d{1,12}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d\d?)?)\s*(%?)", re.I)
+SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median):?", re.I)
 NO_SCORE = ("", "nan", "na", "n/a", "#n/a", "none", "null", "failed", "-")
 
 
@@ -28,7 +29,8 @@ def read_runs(path: Path) -> tuple[list[str], Array, Array]:
     score_columns = [column for column in columns if column.lower() == "score"]
     if rows and len(score_columns) != 1:
         raise UserError(f"{path}: needs one column 'score', named in its first row. {suggestion('score', columns)}")
-    names = [column for column in columns if column not in score_columns and not LABEL_COLUMN.fullmatch(column)]
+    numeric = {column for _, row in rows for column, value in row.items() if NUMBER.fullmatch(str(value).strip())}
+    names = [own for own in columns if own in numeric and own not in score_columns and not LABEL_COLUMN.fullmatch(own)]
     if rows and not 2 <= len(names) <= MAX_DATASETS:
         raise UserError(f"{path}: needs a column of weights for each of 2 to {MAX_DATASETS} datasets, not {len(names)}")
     weights, scores = [], []
@@ -36,6 +38,9 @@ def read_runs(path: Path) -> tuple[list[str], Array, Array]:
         where, score = f"{path}, row {number}", row.get(score_columns[0])
         if str(score).strip().lower() in NO_SCORE:
             say(f"{where}: has no score, and is left out.")
+            continue
+        if any(SUMMARY_ROW.fullmatch(str(value).strip()) for value in row.values()):
+            say(f"{where}: sums up the others, and is left out.")
             continue
         scores.append(_number(score, where, "score"))
         weights.append(_weights(row, names, where))
