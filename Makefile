@@ -21,10 +21,9 @@ test-gpu: install
 	$(BIN)/python -m pytest -m gpu
 
 # vLLM pins its own torch, so it gets its own environment. uv installs its 9 GB in about a minute.
-.venv-vllm/installed: pyproject.toml tests/vllm_cpu_shim/vllm_cpu_shim.py | install
+.venv-vllm/installed: pyproject.toml | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-vllm
-	$(BIN)/uv pip install --quiet --python .venv-vllm --editable ".[vllm]" hypothesis psutil pytest
-	$(BIN)/uv pip install --quiet --python .venv-vllm --reinstall ./tests/vllm_cpu_shim
+	$(BIN)/uv pip install --quiet --python .venv-vllm --editable ".[vllm]" --editable tests/vllm_plugin hypothesis psutil pytest
 	touch $@
 
 test-vllm: .venv-vllm/installed

@@ -1,4 +1,4 @@
-"""The official vLLM wheel. Without a GPU, it runs on the kernels in ../vllm_cpu_shim."""
+"""The official vLLM wheel. Without a GPU, it runs on the kernels in ../vllm_plugin."""
 
 import os
 import shutil
