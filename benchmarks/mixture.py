@@ -76,7 +76,8 @@ def main() -> None:
         by_seed = [rights(run, last) for run in own]
         gains = np.concatenate(by_seed) - uniform
         low, high = np.quantile(gains[resamples].mean(1), [0.025, 0.975])
-        drawn = [sum(row.get(f"data/{name}/prompts", 0) for rows in metrics[way] for row in rows) for name in names]
+        rows = [row for run in own for path in run.glob("rollouts/step-*") for row in read_whole_lines(path)]
+        drawn = [sum(row["dataset"] == name for row in rows) for name in names]
         seeds, shares = (
             ", ".join(f"{own.mean():.3f}" for own in by_seed),
             ", ".join(f"{n / sum(drawn):.0%}" for n in drawn),

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mmrl.errors import UserError
     from mmrl.media.geometry import Box, Point, Span
     from mmrl.media.view import View
+    from mmrl.objectives.tokens import Tokens
     from mmrl.rollout.environment import Context, Environment, EnvironmentFault, InteractiveTask, Observation, Step
     from mmrl.rollout.tools.base import Scene, Tool, ToolError
     from mmrl.scoring.task import Example, Task
@@ -27,6 +28,7 @@ __all__ = [
     "Span",
     "Step",
     "Task",
+    "Tokens",
     "Tool",
     "ToolError",
     "UserError",
@@ -41,7 +43,10 @@ __all__ = [
     "score",
     "train",
 ]
-_HOMES = "errors media.geometry media.view datasets.sample scoring.task rollout.environment rollout.tools.base api"
+_HOMES = """
+errors media.geometry media.view datasets.sample scoring.task rollout.environment rollout.tools.base api
+objectives.tokens
+"""
 
 
 def __getattr__(name: str) -> Any:

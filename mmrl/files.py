@@ -59,8 +59,8 @@ def read_versioned(path: Path) -> dict[str, Any]:
     return dict(content)
 
 
-def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
+def write_versioned(path: Path, content: Mapping[str, Any], compact: bool = False) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=None if compact else 2) + "\n")
 
 
 def json_line(row: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""A user's own task or tool, named as file.py:Class, and the options of any."""
+"""A user's own task, tool, advantage or loss, named as file.py:Name, and the options of any."""
 
 import dataclasses
 import hashlib
@@ -6,14 +6,14 @@ import importlib.util
 import inspect
 import sys
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pydantic import create_model
 
-from mmrl.config.schema import Section
+from mmrl.config.section import Section
 from mmrl.config.validation import validate
 from mmrl.errors import UserError, suggestion
 from mmrl.files import cache_folder
@@ -31,6 +31,14 @@ def users_class(name: str, base: type, built_in: Iterable[str]) -> type:
             f"{file}: has no subclass of mmrl.{base.__name__} named '{class_name}'. {suggestion(class_name, found)}"
         )
     return found[class_name]
+
+
+def users_function(name: str, kind: str) -> Callable[..., Any]:
+    file, _, function_name = name.rpartition(":")
+    found = dict(inspect.getmembers(_import_file(Path(file), kind), callable))
+    if function_name not in found:
+        raise UserError(f"{file}: has no function named '{function_name}'. {suggestion(function_name, found)}")
+    return found[function_name]
 
 
 def subclasses_in(module: ModuleType, base: type) -> dict[str, type]:

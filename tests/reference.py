@@ -60,6 +60,11 @@ def plain_model(policy):
 
 def plain_log_probs(model, processor, prompt, episode, banned=(), temperature=1.0):
     """The log-probability of each trained token, and the ids that the processor makes of the prompt."""
+    log_probs, prompt_ids = plain_distributions(model, processor, prompt, episode, banned, temperature)
+    return log_probs[range(len(episode.ids)), episode.ids][episode.loss_mask], prompt_ids
+
+
+def plain_distributions(model, processor, prompt, episode, banned=(), temperature=1.0):
     chat = [
         {**turn, "content": [{k: v for k, v in part.items() if k != "image"} for part in turn["content"]]}
         for turn in prompt.messages
@@ -84,8 +89,7 @@ def plain_log_probs(model, processor, prompt, episode, banned=(), temperature=1.
         / temperature
     )
     logits = logits.index_fill(1, torch.tensor(list(banned), dtype=torch.long, device=logits.device), -torch.inf)
-    log_probs = logits.log_softmax(-1)[range(len(episode.ids)), episode.ids]
-    return log_probs[episode.loss_mask], list(map(int, prompt_ids))
+    return logits.log_softmax(-1), list(map(int, prompt_ids))
 
 
 def plain_gradients(policy, groups, temperature=1.0):

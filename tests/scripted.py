@@ -2,17 +2,22 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 from helpers import tiny_config, write_lines
 
 from mmrl.config.plan import load_plan
-from mmrl.objectives.methods import build_objective
+from mmrl.judge.judge import Judge
+from mmrl.parallel.team import Team
+from mmrl.rollout.distribution import Distribution, Sampling
 from mmrl.rollout.episode import Turn
 from mmrl.rollout.harness import Harness
-from mmrl.training.experience import Experience
-from mmrl.training.groups import GroupEditor
+from mmrl.training.collector import Collector
+from mmrl.training.credit import credit_batch
 from mmrl.training.preparation import prepare
+from mmrl.training.rig import Rig
 from mmrl.training.rows import step_summary
+from mmrl.training.run_folder import RunFolder
 
 
 def call(tool, **arguments):
@@ -31,35 +36,46 @@ class Script:
             episode.turns.append(Turn(self._family.chat.reply_ids(line(episode) if callable(line) else line)))
 
 
+class ScriptedSampler:
+    """Each episode that it meets takes the next responses, which are a text or a list of them."""
+
+    images_encoded = 0
+
+    def __init__(self, family):
+        self._family, self.responses, self.sampled = family, [], []
+
+    def start(self, groups, sampling):
+        self.sampled += groups
+        lines = {episode: self.responses.pop(0) for group in groups for episode in group.episodes}
+        return Script(self._family, {e: [own] if isinstance(own, str) else own for e, own in lines.items()})
+
+
 class Bench:
     """One record under one config."""
 
-    def __init__(self, task, record, train=(), rollout=(), model="tiny-qwen3-vl", coords=None, **dataset):
+    def __init__(self, task, record, train=(), rollout=(), model="tiny-qwen3-vl", coords=None, judge=None, **dataset):
         data = [{"task": task, "train": str(write_lines("bench.jsonl", [record])), **dataset}]
-        rollout = {"max_new_tokens": 500, **dict(rollout)}
-        plan = load_plan(tiny_config({"name": model, "coords": coords}, data=data, train=dict(train), rollout=rollout))
+        rollout, train = {"max_new_tokens": 500, **dict(rollout)}, {"prompts_per_step": 1, **dict(train)}
+        config = tiny_config({"name": model, "coords": coords}, data=data, train=train, rollout=rollout)
+        plan = load_plan(config | {"judge": judge})
         ((self.entry,),), self.family = prepare(plan, Path("data"), Path("views"))
         config = plan.stages[0]
-        objective = config.train.objective
         self.harness = Harness(self.family, config.rollout, "train", Path("views"))
-        self.experience = Experience(objective.replay_successes or 0, bool(objective.easy_group_size), Path())
-        self._editor = GroupEditor(config, self.harness, build_objective(config).advantage, self.experience)
-        self.trial = self._new_trial()
+        self.sampler = ScriptedSampler(self.family)
+        judge = judge and Judge(config.judge, config.media, Path("judge"))
+        rig = Rig(None, self.sampler, Team(), Team(), RunFolder(Path()), judge)
+        self._collector = Collector(plan, 0, [self.entry], self.harness, rig)
+        self.experience = self._collector._experience
+        self.trial = self._collector._editor.trial(self.entry, self.entry.train.samples[0], (0, 1, 0))
 
-    def score(self, responses, exact=True):
-        """The rows of one group. Each episode's responses are a text or a list of them; shuffled ones come last."""
-        self.trial = self._new_trial()
-        groups = [group for group in (self.trial.group, self.trial.shuffled) if group]
-        episodes = [episode for group in groups for episode in group.episodes]
-        lines = {e: [own] if isinstance(own, str) else own for e, own in zip(episodes, responses, strict=exact)}
-        self.harness.loop.run(Script(self.family, lines), groups)
-        rows, lesson = self._editor.score(self.trial)
-        if lesson:
-            self.experience.learn(*lesson)
-        return json.loads(json.dumps(rows, allow_nan=False))
+    def score(self, responses, exact=True, step=1):
+        """The rows of one step. Responses on shuffled frames, and second answers, come after their group's."""
+        self.sampler.responses = list(responses)
+        with mock.patch("mmrl.training.collector.credit_batch", wraps=credit_batch) as spy:
+            self.batch = self._collector.collect(step, Sampling(Distribution(), self.harness.settings.max_new_tokens))
+        self.trial = spy.call_args.args[0][0]
+        assert not (exact and self.sampler.responses)
+        return json.loads(json.dumps(self.batch.rows, allow_nan=False))
 
     def summary(self, rows):
         return step_summary(rows, several_turns=True)
-
-    def _new_trial(self):
-        return self._editor.trial(self.entry, self.entry.train.samples[0], (0, 1, 0))

@@ -6,10 +6,26 @@ import pytest
 import torch
 from helpers import objective_of
 
-from mmrl.objectives.advantages import centred, is_tied, standardised
-from mmrl.objectives.losses import Tokens, Totals, aggregate, clipped_surrogate, kl_estimate
+from mmrl.objectives import losses, shaping
+from mmrl.objectives.advantages import centred, is_tied, leave_one_out, scaled_over_batch, standardised, within
+from mmrl.objectives.losses import aggregate, kl_estimate
+from mmrl.objectives.tokens import Tokens, Totals
 
 ONE = torch.ones(1, 1, dtype=torch.bool)
+
+
+def loss_and_slopes(objective, now, before, advantage, totals=None, **facts):
+    """Of one episode with these probabilities. The slopes are for the log-probabilities."""
+    logprobs, before = (torch.tensor([values], dtype=torch.float64).log() for values in (now, before))
+    mask = torch.ones_like(before, dtype=torch.bool)
+    tokens = Tokens(logprobs.requires_grad_(), before, torch.full_like(before, advantage), mask, **facts)
+    loss = objective.loss(tokens, totals or Totals(1, len(now), len(now)))
+    loss.backward()
+    return pytest.approx([loss.item(), *logprobs.grad[0].tolist()], abs=1e-4)
+
+
+def values(*numbers):
+    return torch.tensor(numbers, dtype=torch.float64)
 
 
 def test_group_advantages():
@@ -35,10 +51,13 @@ def test_kl():
 
 @pytest.mark.parametrize(("aggregation", "expected"), [("sequence", 1.5), ("token", 1.25), ("constant", 0.625)])
 def test_aggregation_is_the_same_whole_or_in_parts(aggregation, expected):
-    losses, totals = torch.tensor([[2.0, 9, 9], [1, 1, 1]]), Totals(episodes=2, tokens=4, max_new_tokens=4)
+    each, totals = torch.tensor([[2.0, 9, 9], [1, 1, 1]]), Totals(episodes=2, tokens=4, max_new_tokens=4)
     mask = torch.tensor([[True, False, False], [True, True, True]])
-    assert aggregate(losses, mask, aggregation, totals) == expected
-    assert sum(aggregate(losses[[row]], mask[[row]], aggregation, totals) for row in (0, 1)) == expected
+
+    def share(rows):
+        return aggregate(each[rows], Tokens(None, None, None, mask[rows]), aggregation, totals)
+
+    assert share([0, 1]) == share([0]) + share([1]) == expected
 
 
 @pytest.mark.parametrize(
@@ -46,10 +65,7 @@ def test_aggregation_is_the_same_whole_or_in_parts(aggregation, expected):
     [(1.1, 1, -1.1, -1.1), (1.5, 1, -1.28, 0), (1.5, -1, 1.5, 1.5), (0.5, -1, 0.8, 0), (0.5, 1, -0.5, -0.5)],
 )
 def test_clipping(ratio, advantage, loss, gradient):
-    logprobs = torch.tensor([[math.log(ratio)]], requires_grad=True)
-    value = clipped_surrogate(Tokens(logprobs, torch.zeros(1, 1), torch.tensor([[advantage]]), ONE), 0.2, 0.28)
-    value.backward()
-    assert (value.item(), logprobs.grad.item()) == pytest.approx((loss, gradient), abs=1e-6)
+    assert loss_and_slopes(objective_of(method="dapo"), [0.5 * ratio], [0.5], advantage) == [loss, gradient]
 
 
 @pytest.mark.parametrize("mask", [[[True, False]], [[False, False]]])
@@ -64,5 +80,116 @@ def test_masked_positions_cannot_overflow(mask):
 
 
 def test_a_key_overrides_the_preset():
-    assert objective_of().aggregation == "sequence"
+    assert objective_of().settings.aggregation == "sequence"
     assert objective_of(aggregation="token", advantage="centred").advantage is centred
+
+
+def test_dual_clip_caps_the_loss_of_a_bad_token():
+    assert loss_and_slopes(objective_of(dual_clip=3), [0.5], [0.1], -2) == [6, 0]
+    assert loss_and_slopes(objective_of(dual_clip=3), [0.2], [0.1], -2) == [4, 4]
+    assert loss_and_slopes(objective_of(method="luffy", dual_clip=3, entropy_bonus=0), [0.5], [0.1], 2) == [-10, -10]
+
+
+def test_overlong_shaping():
+    penalties = shaping.overlong_penalty(torch.tensor([100, 16384, 18432, 20480]), 20480, 4096 / 20480)
+    assert penalties.tolist() == [0, 0, -0.5, -1]
+
+
+def test_gspo_s_ratio_is_the_geometric_mean():
+    now, before = [0.1 * math.exp(log) for log in (0.1, -0.2, 0.4)], [0.1] * 3
+    assert loss_and_slopes(objective_of(method="gspo"), now, before, -1) == [1.1052, *[1.1052 / 3] * 3]
+    assert loss_and_slopes(objective_of(method="gspo"), now, before, 1) == [-1.0004, 0, 0, 0]
+
+
+def test_cispo_caps_the_weight_and_keeps_the_gradient():
+    assert loss_and_slopes(objective_of(method="cispo"), [0.8], [0.1], 1) == [-5 * math.log(0.8), -5]
+
+
+def test_rloo():
+    assert leave_one_out(values(1, 0, 0, 0, math.nan)).tolist() == pytest.approx([1, -1 / 3, -1 / 3, -1 / 3, 0])
+    assert loss_and_slopes(objective_of(method="rloo"), [0.55, 0.5], [0.5, 0.5], 1) == [-1.1, -1.1, -1.1]
+
+
+def batch_scaled(scale, rewards, lengths=None):
+    rewards = [values(*own) for own in rewards]
+    lengths = [torch.tensor(own) for own in lengths or [[1] * len(own) for own in rewards]]
+    return torch.cat(scaled_over_batch(scale, list(map(centred, rewards)), rewards, lengths))
+
+
+def test_lite_ppo_divides_by_the_deviation_of_the_whole_batch():
+    assert batch_scaled("rewards", [[1, 0], [0, 0, math.nan]]).tolist() == pytest.approx([1, -1, 0, 0, 0], abs=1e-3)
+
+
+def test_cpgd():
+    loss, slope = -math.log(1.2) + 0.01 * 0.5 * math.log(0.6), 0.01 * 0.5
+    assert loss_and_slopes(objective_of(method="cpgd"), [0.6], [0.4], 1) == [loss, slope]
+    assert loss_and_slopes(objective_of(method="cpgd", drift_cap=0.2), [0.6], [0.4], 1).expected[1] == pytest.approx(
+        0.002
+    )
+    assert batch_scaled("untied", [[1, 0], [1, 1]]).tolist() == [1, -1, 0, 0]
+    assert batch_scaled("untied", [[1, 0], *[[1, 1]] * 9])[0] == pytest.approx(1.5)
+
+
+def test_stable_reinforce():
+    objective = objective_of(method="stable-reinforce", consistency=0)
+    assert loss_and_slopes(objective, [0.5], [1e-9], -1) == [1000, 0]
+    # One token at 0.5 and 16 at -0.5 lie 4 and -0.25 deviations from their mean. The limit is 3, not that mean + 3.
+    scores = batch_scaled("tokens", [[101, 100]], [[1, 16]])
+    assert scores.tolist() == pytest.approx([4, -0.25], abs=2e-3)
+    assert within(scores, objective.settings.advantage_limit).tolist() == [0, scores[1]]
+
+
+def test_apo():
+    accuracies = values(1, 0, 0, 0)
+    assert shaping.kl_weights(accuracies, standardised(accuracies)).tolist() == pytest.approx(
+        [0.4932, 1, 1, 1], abs=1e-4
+    )
+    assert shaping.kl_weights(values(0.2, 0), values(1, -1)).tolist() == [1, 1]
+    lengths = torch.tensor([50, 1050, 50, 10])
+    for base, weight in ((1.00001, 1.00995), (1.0001, 1.0952)):
+        assert shaping.verbosity_weights(accuracies, lengths, base).tolist() == pytest.approx(
+            [1, weight, 1, 1], abs=5e-5
+        )
+    assert shaping.verbosity_weights(values(0, 0), lengths[:2], 1.1).tolist() == [1, 1]
+    facts = {"reference_logprobs": values(0.25).log()[None], "kl_weights": 0.4932}
+    assert loss_and_slopes(objective_of(method="apo", kl=1), [0.5], [0.5], 0, **facts) == [0.4932 * 0.1931, 0.4932 / 2]
+
+
+def test_trust_grpo():
+    bonuses = 0.3 * shaping.trusted_bonus(values(1, 0), values(0.5, 0.7), progress=0.5)
+    assert 1 + bonuses[0] == pytest.approx(1.0745, abs=1e-4)
+    assert bonuses[1] == pytest.approx(0.8187 * 0.3 * math.exp(-0.5) * 0.7, abs=1e-4)  # wrong answers are rated too
+    assert shaping.trusted_bonus(values(1, 0), values(0.7, 0.5), 0).tolist() == [0.7, 0.5]
+
+
+def test_luffy():
+    objective = objective_of(method="luffy")
+    assert loss_and_slopes(objective, [0.1], [0.1], 1, is_reference=True) == [-0.5, -0.25]
+    assert loss_and_slopes(objective, [0.9], [0.1], 1) == [-9, -9]
+    assert loss_and_slopes(objective, [0.9], [0.9], 0, entropies=values(2)[None]) == [-0.002, 0]
+
+
+def test_chord():
+    schedule = {"imitation": 0.9, "imitation_end": 0.05, "imitation_decay": 200, "imitation_weight": "even"}
+    annealed = objective_of(method="chord", **schedule)
+    assert [annealed.imitation.share(step) for step in (0, 50, 999)] == pytest.approx([0.9, 0.7755, 0.05], abs=1e-4)
+    assert objective_of(method="chord", imitation_warmup=10).imitation.share(5) == pytest.approx(0.05)
+    totals = Totals(1, 1, 1, imitated_tokens=2, step=50)
+    expected = [-0.7755 * math.log(0.2) / 2, -0.7755 / 2]
+    assert loss_and_slopes(annealed, [0.2], [0.2], 0, totals, is_reference=True) == expected
+    weight = 0.1 * 0.2 * 0.8 / 2
+    chord = objective_of(method="chord")
+    assert loss_and_slopes(chord, [0.2], [0.2], 0, totals, is_reference=True) == [-weight * math.log(0.2), -weight]
+    assert loss_and_slopes(chord, [0.2], [0.2], 1, totals) == [-0.9, -0.9]
+
+
+def test_the_entropy_mask_leaves_kl_and_the_denominator_alone():
+    entropies = values(0.1, 0.9, 0.3, 0.2, 0.4)
+    facts = {"reference_logprobs": values(*[0.25] * 5).log()[None]}
+    facts["is_uncertain"] = entropies[None] >= losses.entropy_floor(entropies, 0.2)
+    expected = [-1 / 5 + 0.1931, 0.1, 0.1 - 1 / 5, 0.1, 0.1, 0.1]
+    assert loss_and_slopes(objective_of(top_entropy=0.2, kl=1), [0.5] * 5, [0.5] * 5, 1, **facts) == expected
+
+
+def test_the_difficulty_weight():
+    assert [shaping.difficulty_weight(values(m, m)) for m in (0.3, 0.9)] == pytest.approx([2.014, 1.105], abs=1e-3)

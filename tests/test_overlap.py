@@ -11,7 +11,7 @@ from test_resuming import outcome
 
 import mmrl
 from mmrl.errors import RunError, UserError
-from mmrl.objectives.losses import Tokens, Totals
+from mmrl.objectives.tokens import Tokens, Totals
 from mmrl.parallel.team import Team
 from mmrl.rollout.replica import ReplicaSampler
 from mmrl.training.learner import Learner

@@ -13,7 +13,7 @@ CPU_RECIPES = [name for name in recipe_files() if name == "quickstart" or name.e
 @pytest.mark.parametrize("name", recipe_files())
 def test_a_recipe_validates(name):
     for stage in load_plan(name).stages:
-        assert build_objective(stage).kl >= 0
+        assert build_objective(stage).settings.aggregation
         assert len(load_tools(stage.rollout)) == len(stage.rollout.tools)
         for dataset in stage.data:
             assert Rubric(dataset).weights["accuracy"] > 0

@@ -20,8 +20,8 @@ from mmrl.errors import UserError
 from mmrl.training.checkpoints import Checkpoints
 from mmrl.training.run_folder import RunFolder
 
-# These count work done, and a resumed run starts with an empty cache of image features.
-EFFORT = ("seconds", "images_encoded")
+# These count work done, and a resumed run starts with an empty cache of image features, and a fuller one of ratings.
+EFFORT = ("seconds", "images_encoded", "judge/asked")
 FILE_EVENTS = ("os.rename", "os.mkdir", "os.remove", "os.rmdir", "shutil.copyfile")
 STAGES = [{"train": {"method": "sft", "steps": 2}}, {"train": {"steps": 4, "kl": 0.05, "schedule": "cosine"}}]
 MODELS = {

@@ -37,6 +37,10 @@ class Wandering(InteractiveTask):
         return Example("Walk.", "far", [Image.new("RGB", (64, 64), (rng.randrange(256), 0, 0))])
 
 
+class Judged(Wandering):
+    judges_steps = True
+
+
 class Brittle(Wandering):
     fails = 0.15
 

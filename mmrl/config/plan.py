@@ -8,7 +8,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from mmrl.config.schema import Config, ModelSettings, SearchSettings, Section
+from mmrl.config.schema import Config, ModelSettings, SearchSettings
+from mmrl.config.section import Section
 from mmrl.config.validation import validate
 from mmrl.config.yaml_files import parse_yaml, read_yaml
 from mmrl.errors import UserError, suggestion
@@ -150,10 +151,13 @@ def _anchor_paths(values: Any, folder: Path, key: str = "") -> None:
             _anchor_paths(item, folder, key)
     elif isinstance(values, dict) and key not in ("task_options", "tool_options", "columns", "vllm"):
         for name, value in values.items():
-            is_path = name in ("train", "eval", "path", "images") or (key, name) == ("model", "name")
+            is_path = name in ("train", "eval", "path", "images") or (key, name) in (
+                ("model", "name"),
+                ("judge", "model"),
+            )
             if isinstance(value, str) and is_path:
                 values[name] = _anchored(value, folder)
-            elif isinstance(value, str) and name == "task":
+            elif isinstance(value, str) and name in ("task", "advantage", "loss"):
                 values[name] = _anchored_class(value, folder)
             elif isinstance(value, list) and name == "tools":
                 values[name] = [_anchored_class(tool, folder) if isinstance(tool, str) else tool for tool in value]
@@ -186,7 +190,7 @@ def _difference(base: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_same_run(first: Config, stage: Config, where: object) -> None:
-    fixed: dict[str, Any] = dict.fromkeys(("output", "seed", "trackers", "parallel", "model"), True)
+    fixed: dict[str, Any] = dict.fromkeys(("output", "seed", "trackers", "parallel", "model", "judge"), True)
     fixed["rollout"] = {"engine", "vllm"}
     ours, theirs = (flatten(config.model_dump(include=fixed)) for config in (first, stage))
     for key in sorted((ours.keys() | theirs.keys()) - {"model.train_vision"}):

@@ -9,10 +9,32 @@ class Preset(NamedTuple):
 
 
 VIDEO_R1_LENGTHS = (320, 512)
-GRPO = {"advantage": "standardised", "clip_low": 0.2, "clip_high": 0.2, "aggregation": "sequence", "kl": 0.0}
+GRPO = {"advantage": "standardised", "loss": "clipped", "clip_low": 0.2, "clip_high": 0.2, "aggregation": "sequence"}
+CENTRED = GRPO | {"advantage": "centred", "aggregation": "token"}
 PRESETS = {
     "grpo": Preset(GRPO),
-    "sft": Preset({"aggregation": "token", "kl": 0.0}),
+    "sft": Preset({"aggregation": "token"}),
+    "dr-grpo": Preset(CENTRED | {"aggregation": "constant"}),
+    "dapo": Preset(GRPO | {"clip_high": 0.28, "aggregation": "token", "resample": 20, "overlong_share": 0.2}),
+    "gspo": Preset(GRPO | {"ratio": "sequence", "clip_low": 3e-4, "clip_high": 4e-4}),
+    "cispo": Preset(GRPO | {"loss": "weighted", "aggregation": "token"}),
+    "rloo": Preset(GRPO | {"advantage": "leave_one_out", "ratio": "product"}),
+    "lite-ppo": Preset(CENTRED | {"batch_scale": "rewards"}),
+    "cpgd": Preset(CENTRED | {"loss": "log_clipped", "batch_scale": "untied", "drift": 0.01}),
+    "stable-reinforce": Preset(
+        GRPO
+        | {"advantage": "centred", "batch_scale": "tokens", "advantage_limit": 3, "max_ratio": 1000, "consistency": 0.5}
+    ),
+    "apo": Preset(GRPO | {"kl": 0.001, "kl_by_difficulty": True, "verbosity_base": 1.00001}),
+    "ssb": Preset(GRPO | {"buffer_share": 0.25}),
+    "luffy": Preset(
+        CENTRED
+        | {"loss": "unclipped", "aggregation": "constant", "entropy_bonus": 0.001}
+        | {"reference_in_group": True, "reference_shaping": 0.1}
+    ),
+    "chord": Preset(GRPO | {"aggregation": "token", "imitation": 0.1, "imitation_weight": "uncertainty"}),
+    "acre": Preset(GRPO | {"reorder_bonus": 1.0}),
+    "trust-grpo": Preset(GRPO | {"reasoning_bonus": 0.3}),
     "t-grpo": Preset(GRPO | {"temporal_bonus": 0.3, "length_bonus": 0.2}),
     "tempsamp": Preset(GRPO | {"reference_in_group": True, "shaping": "soft"}),
     "mgpo": Preset(GRPO, {"tools": ["zoom"], "zoom_first": True, "max_turns": 2}),

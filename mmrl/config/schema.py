@@ -3,28 +3,18 @@
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from mmrl.config.objective import ObjectiveSettings, conflicts
 from mmrl.config.presets import PRESETS, VIDEO_R1_LENGTHS
+from mmrl.config.section import Amount, Count, Positive, Section, Share
 from mmrl.errors import suggestion
 from mmrl.media.video import DEFAULT_DEADLINE, Decoder
 from mmrl.media.view import Coords
 
-Positive = Annotated[int, Field(gt=0)]
-Count = Annotated[int, Field(ge=0)]
-Amount = Annotated[float, Field(ge=0)]
 Style = Literal["direct", "think"]
-Aggregation = Literal["sequence", "token", "constant"]
-DEPENDENT_KEYS = {
-    "temporal_ratio": "temporal_bonus",
-    "length_range": "length_bonus",
-    "step_discount": "step_advantage",
-    "min_return_deviation": "step_advantage",
-}
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+# Without a place for a password or a query, as a config is copied into its run.
+Url = Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$")]
 
 
 class LoraSettings(Section):
@@ -110,7 +100,7 @@ class DatasetSettings(TaskSettings):
     train: SourceOrPath | None = None  # without it, the dataset is only evaluated
     eval: SourceOrPath | None = None
     weight: Amount = 1
-    think_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    think_share: Share | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -183,7 +173,7 @@ class TurnSettings(Section):
 
 class VllmSettings(Section):
     server: bool = False
-    url: Annotated[str, Field(pattern=r"^https?://[^\s@?#]+$")] | None = None
+    url: Url | None = None
     devices: Annotated[list[Count], Field(min_length=1)] | None = None
     options: dict[str, Any] = {}
     start_seconds: Annotated[float, Field(gt=0)] = 1800
@@ -228,28 +218,23 @@ class RolloutSettings(TurnSettings):
         return self
 
 
-class ObjectiveSettings(Section):
-    """What a method presets. None leaves the choice to it."""
+class JudgeSettings(Section):
+    """A model that mmrl loads; or with `url`, the one of that name behind an OpenAI-compatible endpoint."""
 
-    kl: Amount | None = None
-    aggregation: Aggregation | None = None
-    advantage: Literal["standardised", "centred"] | None = None
-    clip_low: Annotated[float, Field(ge=0, le=1)] | None = None
-    clip_high: Amount | None = None
-    importance: Literal["none", "truncated", "masked"] | None = None
-    importance_cap: Annotated[float, Field(ge=1)] | None = None
-    temporal_bonus: Amount | None = None
-    temporal_ratio: Amount | None = None
-    length_bonus: Amount | None = None
-    length_range: tuple[Count, Count] | None = None
-    shaping: Literal["none", "soft", "exploration", "consistency"] | None = None
-    mask: list[Literal["over_turn", "void"]] | None = None
-    step_advantage: Amount | None = None
-    step_discount: Annotated[float, Field(ge=0, le=1)] | None = None
-    min_return_deviation: Amount | None = None
-    reference_in_group: bool | None = None
-    replay_successes: Count | None = None
-    easy_group_size: Count | None = None
+    model: str
+    url: Url | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    sees_media: bool = True
+    seconds: Annotated[float, Field(gt=0, le=3600)] = 60
+    tries: Annotated[int, Field(gt=0, le=10)] = 3
+    concurrency: Annotated[int, Field(gt=0, le=256)] = 8
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key in ("device",) if self.url else ("seconds", "tries", "concurrency"):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} has no effect {'with' if self.url else 'without'} url")
+        return self
 
 
 class TrainSettings(ObjectiveSettings):
@@ -290,9 +275,8 @@ class TrainSettings(ObjectiveSettings):
         for key in ObjectiveSettings.model_fields.keys() - {"kl", "aggregation"}:
             if self.imitates and getattr(self, key) is not None:
                 raise ValueError(f"{key} has no meaning for method {self.method}; set it in the stages that sample")
-        for key, switch in DEPENDENT_KEYS.items():
-            if getattr(self, key) is not None and not getattr(self.objective, switch):
-                raise ValueError(f"{key} has no effect without {switch}")
+        for conflict in conflicts(self, self.objective):
+            raise ValueError(conflict)
         return self
 
 
@@ -307,6 +291,7 @@ class Config(Section):
     mixture: MixtureSettings = MixtureSettings()
     rollout: RolloutSettings = RolloutSettings()
     train: TrainSettings = TrainSettings()
+    judge: JudgeSettings | None = None
     parallel: Literal["ddp", "fsdp"] = "ddp"
     trackers: list[str] = []
 
@@ -335,8 +320,12 @@ class Config(Section):
         if self.train.imitates and self.mixture.adapts:
             raise ValueError("mixture follows rewards, which method sft has not; set it in the stages that sample")
         objective = self.train.objective
-        if self.rollout.min_new_tokens and objective.reference_in_group:
+        if self.rollout.min_new_tokens and objective.trains_on_reference:
             raise ValueError("rollout.min_new_tokens would forbid a short reference answer, which joins the group")
+        for key in objective.judged if self.judge is None else ():
+            raise ValueError(f"train.{key} (method {self.train.method}) needs a judge. Set judge.model, or {key}: 0.")
+        if objective.reorder_bonus and self.rollout.tools:
+            raise ValueError("train.reorder_bonus asks a question again in one turn, so it cannot go with tools")
         if objective.temporal_bonus and self.media.max_frames < 2:
             raise ValueError("train.temporal_bonus shuffles frames, so media.max_frames must be at least 2")
         shortest = (objective.length_range or VIDEO_R1_LENGTHS)[0]

@@ -3,7 +3,8 @@
 from importlib import resources
 from pathlib import Path
 
-from mmrl.config.schema import Section, Source
+from mmrl.config.schema import Source
+from mmrl.config.section import Section
 from mmrl.config.validation import validate
 from mmrl.config.yaml_files import read_yaml
 from mmrl.errors import UserError, suggestion

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from mmrl.config.schema import Section, Style
+from mmrl.config.schema import Style
+from mmrl.config.section import Section
 from mmrl.media.view import Coords
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from transformers.utils import cached_file
 
-from mmrl.config.schema import MediaSettings, Section, TaskSettings, TurnSettings
+from mmrl.config.schema import MediaSettings, TaskSettings, TurnSettings
+from mmrl.config.section import Section
 from mmrl.config.validation import validate
 from mmrl.errors import UserError
 from mmrl.files import read_versioned, write_versioned

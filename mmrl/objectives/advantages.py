@@ -1,12 +1,15 @@
 """From a group's rewards to its advantages. A missing reward is NaN: it stays out of the baseline and gets 0."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from mmrl.config.objective import BatchScale
+
 Advantage = Callable[[Tensor], Tensor]
 EPSILON = 1e-4
+MAX_UNTIED_WEIGHT = 3
 
 
 def is_tied(rewards: Tensor) -> bool:
@@ -22,9 +25,36 @@ def standardised(rewards: Tensor) -> Tensor:
     return centred(rewards) / (1 if is_tied(rewards) else rewards[~rewards.isnan()].std() + EPSILON)
 
 
+def leave_one_out(rewards: Tensor) -> Tensor:
+    """Each reward less the mean of the others."""
+    count = int((~rewards.isnan()).sum())
+    return centred(rewards) * count / max(count - 1, 1)
+
+
 def constant(rewards: Tensor) -> Tensor:
     """Imitate every response alike."""
     return torch.ones_like(rewards)
 
 
-ADVANTAGES: dict[str, Advantage] = {"standardised": standardised, "centred": centred}
+def scaled_over_batch(
+    scale: BatchScale, advantages: Sequence[Tensor], rewards: Sequence[Tensor], lengths: Sequence[Tensor]
+) -> list[Tensor]:
+    """Each argument has a tensor for each group of a step. `lengths` counts the episodes' trained tokens."""
+    every_reward = torch.cat(list(rewards))
+    known, shift, divisor = ~every_reward.isnan(), 0.0, 1.0
+    if scale == "rewards" and not is_tied(every_reward):
+        divisor = float(every_reward[known].std()) + EPSILON
+    elif scale == "tokens":
+        by_token = torch.cat(list(advantages))[known].repeat_interleave(torch.cat(list(lengths))[known])
+        if len(by_token):
+            shift, divisor = float(by_token.mean()), float(by_token.std(correction=0)) + EPSILON
+    elif scale == "untied":
+        divisor = max(sum(not is_tied(own) for own in rewards) / len(rewards), 1 / MAX_UNTIED_WEIGHT)
+    return [((own - shift) / divisor).masked_fill(r.isnan(), 0) for own, r in zip(advantages, rewards, strict=True)]
+
+
+def within(advantages: Tensor, limit: float) -> Tensor:
+    return advantages.masked_fill(advantages.abs() > limit, 0)
+
+
+ADVANTAGES: dict[str, Advantage] = {"standardised": standardised, "centred": centred, "leave_one_out": leave_one_out}

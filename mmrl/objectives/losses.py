@@ -1,35 +1,86 @@
-"""Per-token losses and their weights. Token tensors are [episodes, tokens]."""
+"""Per-token losses and their weights."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from mmrl.config.schema import Aggregation
+from mmrl.config.objective import Aggregation, Ratio
+from mmrl.objectives.tokens import MAX_LOG_RATIO, Tokens, Totals, log_ratio
 
-MAX_LOG_RATIO = 20.0
+TokenLoss = Callable[[Tokens, Tensor], Tensor]  # its second argument is each token's `ratio`
+ENTROPY_ROUNDING = 1e-5
 
 
-@dataclass(frozen=True)
-class Tokens:
-    logprobs: Tensor
-    old_logprobs: Tensor  # before the batch's first update
-    advantages: Tensor
-    mask: Tensor
-    reference_logprobs: Tensor | None = None
-    elsewhere: Tensor | int = 0  # for each row, the trained tokens of its episode that lie in other rows
-    sampler_logprobs: Tensor | None = None  # NaN for tokens that were not sampled
+def ratio(tokens: Tokens, level: Ratio = "token", bound: float = MAX_LOG_RATIO) -> Tensor:
+    """The probability now over that before the update: each token's, or its episode's geometric mean or product."""
+    logs = log_ratio(tokens.logprobs, tokens.old_logprobs, tokens.mask)
+    if level != "token":
+        # The value is the episode's and the gradient each token's own, so that masks and turns' advantages hold.
+        total, slope = logs.detach().sum(1, keepdim=True), logs - logs.detach()
+        count = tokens.mask.sum(1, keepdim=True).clamp(min=1)
+        logs = total / count + slope if level == "sequence" else total + slope * tokens.lengths
+    return logs.clamp(-bound, bound).exp()
 
-    @property
-    def sampled(self) -> Tensor:
-        return self.mask & (False if self.sampler_logprobs is None else ~self.sampler_logprobs.isnan())
 
-    @property
-    def drift(self) -> Tensor:
-        """How much likelier the learner found each token than the sampler did, in logarithms."""
-        theirs = self.old_logprobs if self.sampler_logprobs is None else self.sampler_logprobs
-        return log_ratio(self.old_logprobs, theirs, self.sampled)
+def unclipped(tokens: Tokens, ratio: Tensor) -> Tensor:
+    return -ratio * tokens.advantages
+
+
+def clipped(tokens: Tokens, ratio: Tensor, low: float, high: float) -> Tensor:
+    """PPO's."""
+    return -torch.minimum(ratio * tokens.advantages, ratio.clamp(1 - low, 1 + high) * tokens.advantages)
+
+
+def log_clipped(tokens: Tokens, ratio: Tensor, low: float, high: float) -> Tensor:
+    """CPGD's: the same clip, on the ratio's logarithm."""
+    return -torch.minimum(ratio.log() * tokens.advantages, ratio.clamp(1 - low, 1 + high).log() * tokens.advantages)
+
+
+def weighted(tokens: Tokens, ratio: Tensor, cap: float) -> Tensor:
+    """CISPO's: the ratio is only a weight, so no token loses its gradient."""
+    return -ratio.detach().clamp(max=cap) * tokens.advantages * tokens.logprobs
+
+
+def negative_log_likelihood(tokens: Tokens, ratio: Tensor) -> Tensor:
+    return -tokens.logprobs * tokens.advantages
+
+
+def dual_clipped(losses: Tensor, advantages: Tensor, cap: Tensor) -> Tensor:
+    """Where a bad token has become far likelier, its loss stops at `cap`."""
+    return torch.where(advantages < 0, torch.minimum(losses, cap), losses)
+
+
+def shaped_reference(tokens: Tokens, offset: float) -> Tensor:
+    """LUFFY's loss for a teacher's tokens. It gives the unlikely ones more of the gradient."""
+    probabilities = tokens.logprobs.exp()
+    return -tokens.advantages * probabilities / (probabilities + offset)
+
+
+def drift_penalty(tokens: Tokens, cap: float) -> Tensor:
+    """The gradient of k3 against the policy before the update. Capping k3's value would turn that gradient round."""
+    return (ratio(tokens).detach() - 1).clamp(max=cap) * tokens.logprobs
+
+
+def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor, mask: Tensor) -> Tensor:
+    """The k3 estimator: never negative, and unbiased for tokens that the policy drew."""
+    difference = log_ratio(reference_logprobs, logprobs, mask)
+    return difference.expm1() - difference
+
+
+def entropy_floor(entropies: Tensor, share: float) -> float:
+    """What the top `share` reach. A group's first tokens have one entropy, which rounding must not divide."""
+    return float(entropies.double().quantile(1 - share)) - ENTROPY_ROUNDING if len(entropies) else 0.0
+
+
+def aggregate(losses: Tensor, tokens: Tokens, aggregation: Aggregation, totals: Totals) -> Tensor:
+    """These episodes' share of the update's loss."""
+    sums = torch.where(tokens.mask, losses, 0).sum(1, keepdim=True)
+    if aggregation == "sequence":
+        return (sums / tokens.lengths).sum() / max(totals.episodes, 1)
+    return sums.sum() / max(totals.tokens if aggregation == "token" else totals.episodes * totals.max_new_tokens, 1)
 
 
 @dataclass(frozen=True)
@@ -40,47 +91,29 @@ class Importance:
     masks: bool  # a token over the cap is left out, as in AReaL, instead of counting at the cap
 
     def __call__(self, tokens: Tokens) -> Tensor:
-        ratio = tokens.drift.exp()
-        return torch.where(ratio > self.cap, 0 if self.masks else self.cap, ratio)
+        weights = tokens.sampler_gap.exp()
+        return torch.where(weights > self.cap, 0 if self.masks else self.cap, weights)
 
 
 @dataclass(frozen=True)
-class Totals:
-    """Counts over a whole optimiser update, on all ranks, so that no split of the batch changes the gradient."""
+class Imitation:
+    """CHORD's supervised term, on the reference answers."""
 
-    episodes: int
-    tokens: int
-    max_new_tokens: int
+    peak: float
+    by_uncertainty: bool
+    warmup: int = 0
+    decay: int = 0
+    end: float = 0.0
 
+    def share(self, step: int) -> float:
+        """Of the whole loss."""
+        if step < self.warmup:
+            return self.peak * step / self.warmup
+        progress = min((step - self.warmup) / self.decay, 1) if self.decay else 0
+        return self.end + (self.peak - self.end) * (1 + math.cos(math.pi * progress)) / 2
 
-TokenLoss = Callable[[Tokens], Tensor]
-
-
-def log_ratio(numerator: Tensor, denominator: Tensor, mask: Tensor) -> Tensor:
-    """Masked and bounded before anything exponentiates it."""
-    return torch.where(mask, numerator - denominator, 0).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
-
-
-def clipped_surrogate(tokens: Tokens, clip_low: float, clip_high: float) -> Tensor:
-    ratio = log_ratio(tokens.logprobs, tokens.old_logprobs, tokens.mask).exp()
-    return -torch.minimum(ratio * tokens.advantages, ratio.clamp(1 - clip_low, 1 + clip_high) * tokens.advantages)
-
-
-def negative_log_likelihood(tokens: Tokens) -> Tensor:
-    return -tokens.logprobs * tokens.advantages
-
-
-def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor, mask: Tensor) -> Tensor:
-    """The k3 estimator: never negative, and unbiased for tokens that the policy drew."""
-    difference = log_ratio(reference_logprobs, logprobs, mask)
-    return difference.expm1() - difference
-
-
-def aggregate(
-    losses: Tensor, mask: Tensor, aggregation: Aggregation, totals: Totals, elsewhere: Tensor | int = 0
-) -> Tensor:
-    """These episodes' share of the update's loss."""
-    sums = torch.where(mask, losses, 0).sum(1)
-    if aggregation == "sequence":
-        return (sums / (mask.sum(1) + elsewhere).clamp(min=1)).sum() / max(totals.episodes, 1)
-    return sums.sum() / max(totals.tokens if aggregation == "token" else totals.episodes * totals.max_new_tokens, 1)
+    def loss(self, tokens: Tokens, totals: Totals) -> Tensor:
+        probabilities = tokens.logprobs.detach().exp()
+        weights = probabilities * (1 - probabilities) if self.by_uncertainty else 1
+        losses = torch.where(tokens.mask & tokens.is_reference, -weights * tokens.logprobs, 0)
+        return losses.sum() / max(totals.imitated_tokens, 1)

@@ -1,7 +1,7 @@
 """Changes to a group's rewards, and advantages for single turns. Tensors hold one value for each episode."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -9,7 +9,13 @@ from torch import Tensor
 from mmrl.objectives.advantages import standardised
 
 RIGHT_ENOUGH = 0.1  # the accuracy above which Video-R1 gives a bonus
+CORRECT = 0.5  # the accuracy from which the other methods take an answer for correct
 SOFT_THRESHOLD = 0.8
+
+
+def with_gaps(values: Iterable[float | None]) -> Tensor:
+    """NaN for what could not be judged."""
+    return torch.tensor([torch.nan if value is None else value for value in values], dtype=torch.float64)
 
 
 def needs_order(accuracies: Tensor, shuffled: Tensor, ratio: float | None) -> Tensor:
@@ -30,6 +36,41 @@ def softened(accuracies: Tensor) -> Tensor:
     """TempSamp-R1's curve. It is nearly flat above 0.8, so that the reference answer does not dwarf good samples."""
     excess = accuracies - SOFT_THRESHOLD
     return SOFT_THRESHOLD + torch.where(excess >= 0, 0.01 * excess.log1p(), -(-excess).expm1() / (math.e - 1))
+
+
+def overlong_penalty(lengths: Tensor, limit: int, share: float) -> Tensor:
+    """DAPO's: from 0 to -1 over the last `share` of the limit."""
+    buffer = share * limit
+    return ((limit - buffer - lengths.double()) / buffer).clamp(-1, 0)
+
+
+def trusted_bonus(accuracies: Tensor, ratings: Tensor, progress: float) -> Tensor:
+    """Trust-GRPO's: a judge's ratings of the reasoning, less where it prefers that of wrong answers, and less later."""
+    right, wrong = ratings[accuracies >= CORRECT].nanmean(), ratings[accuracies < CORRECT].nanmean()
+    return (right - wrong).exp().clamp(max=1) * math.exp(-progress) * ratings
+
+
+def is_mixed(accuracies: Tensor) -> bool:
+    return bool((accuracies >= CORRECT).any() and (accuracies < CORRECT).any())
+
+
+def difficulty_weight(accuracies: Tensor) -> float:
+    """UniVG-R1's."""
+    return math.exp(1 - float(accuracies.nanmean().nan_to_num(1)))
+
+
+def verbosity_weights(accuracies: Tensor, lengths: Tensor, base: float) -> Tensor:
+    """APO's: a wrong answer counts up to double, the further it runs past the correct ones' mean length."""
+    excess = (lengths - lengths[accuracies >= CORRECT].double().mean()).nan_to_num(0).clamp(min=0)
+    return torch.where(accuracies < CORRECT, 2 - base**-excess, 1)
+
+
+def kl_weights(accuracies: Tensor, advantages: Tensor) -> Tensor:
+    """APO's: the harder a prompt, the freer its good answers are to leave the reference."""
+    if not is_mixed(accuracies):
+        return torch.ones_like(advantages)
+    ease = (accuracies >= CORRECT).sum().double() / (~accuracies.isnan()).sum()
+    return torch.where(advantages > 0, 1 - (-math.e * ease).exp(), 1)
 
 
 def step_returns(rewards: Sequence[float], matched: Sequence[bool], discount: float) -> list[float]:

@@ -56,6 +56,11 @@ class Team:
         shares = self.gather(own)
         return [share[index] for index in range(max(map(len, shares))) for share in shares if index < len(share)]
 
+    def join_by_key(self, own: dict[int, Item]) -> dict[int, Item]:
+        """Every process's items, in the order of their keys."""
+        joined = {key: item for part in self.gather(own) for key, item in part.items()}
+        return {key: joined[key] for key in sorted(joined)}
+
     def sum(self, values: Sequence[float]) -> list[float]:
         return [sum(column) for column in zip(*self.gather(values), strict=True)]
 

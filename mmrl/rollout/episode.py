@@ -2,10 +2,14 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from mmrl.models.prompt import Prompt, Segment
 from mmrl.rollout.environment import Environment
 from mmrl.scoring.transcript import Transcript
+
+# Of an episode that was not sampled in its step: the reference answer, a past success, or one from the sample buffer.
+Origin = Literal["reference", "replay", "buffer"]
 
 
 @dataclass(eq=False)
@@ -23,6 +27,8 @@ class Episode:
     seed: tuple[int, ...] = (0,)  # decides the episode's draws, whatever else is in its batch
     turns: list[Turn] = field(default_factory=list)
     advantage: float = 0.0
+    kl_weight: float = 1.0
+    origin: Origin | None = None
     environment: Environment | None = None  # None for a single answer
     begun: bool = False  # whether the environment has been reset
     transcript: Transcript = field(default_factory=Transcript)
@@ -60,7 +66,12 @@ class Episode:
             return [self]
         parts = [self, *self.branches]
         total = sum(part.trained_tokens for part in parts)
-        return [replace(part, advantage=self.advantage, tokens_elsewhere=total - part.trained_tokens) for part in parts]
+        return [
+            replace(
+                part, advantage=self.advantage, kl_weight=self.kl_weight, tokens_elsewhere=total - part.trained_tokens
+            )
+            for part in parts
+        ]
 
     def patch(self, ids: list[int]) -> None:
         """Put these ids in the place of the last turn, which still trains."""

@@ -34,9 +34,11 @@ class Grade:
             return [exchange.call for exchange in self.prediction.exchanges]
         return jsonable(self.prediction)
 
-    def plus(self, bonuses: dict[str, float]) -> "Grade":
-        reward = None if self.reward is None else self.reward + sum(bonuses.values())
-        return Grade(self.prediction, self.terms | bonuses, reward)
+    def plus(self, name: str, bonus: float) -> "Grade":
+        """NaN stands for a bonus that could not be judged."""
+        if math.isnan(bonus):
+            return Grade(self.prediction, self.terms | {name: None}, None)
+        return Grade(self.prediction, self.terms | {name: bonus}, None if self.reward is None else self.reward + bonus)
 
 
 class Rubric:

@@ -50,6 +50,12 @@ def answer_text(response: str) -> str | None:
     return blocks.pop() if blocks else "".join(pieces).strip()
 
 
+def reasoning_text(response: str) -> str:
+    """What stands in a response's think block, if that is closed."""
+    before, end, _ = response.rpartition("</think>")
+    return before.replace("<think>", "").strip() if end else ""
+
+
 def follows_think_format(response: str) -> bool:
     """One think block, then one answer block that is not empty, with only white space around them."""
     if TAG.findall(response) != ["<think>", "</think>", "<answer>", "</answer>"]:

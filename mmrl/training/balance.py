@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from mmrl.models.prompt import Segment
 from mmrl.parallel.team import Team
-from mmrl.rollout.episode import Episode, Group
+from mmrl.rollout.episode import Group
+from mmrl.scoring.transcript import Transcript
 from mmrl.training.micro_batches import distinct
 
 AnySegment = TypeVar("AnySegment", bound=Segment)
@@ -50,7 +51,9 @@ def plan_moves(costs: Sequence[Sequence[int]]) -> dict[Place, int]:
 def _for_travel(group: Group) -> Group:
     """What the learner reads, without environments or anything on this process's device."""
     episodes = [
-        Episode(turns=list(map(_on_host, e.turns)), advantage=e.advantage, tokens_elsewhere=e.tokens_elsewhere)
+        replace(
+            e, turns=list(map(_on_host, e.turns)), environment=None, transcript=Transcript(), own_turns=[], branches=[]
+        )
         for e in group.episodes
     ]
     return Group(_on_host(group.prompt), episodes)

@@ -1,52 +1,34 @@
-"""Rewards beyond the task's own, which depend on a whole group or on how tools were used."""
-
-from collections.abc import Iterable, Mapping
+"""Rewards beyond the task's own, which depend on a whole group, on length or on how tools were used."""
 
 import torch
-from torch import Tensor
 
+from mmrl.config.objective import ObjectiveSettings
 from mmrl.config.presets import VIDEO_R1_LENGTHS
-from mmrl.config.schema import ObjectiveSettings
-from mmrl.datasets.sample import Sample
 from mmrl.objectives import shaping
-from mmrl.rollout.episode import Episode
+from mmrl.objectives.shaping import with_gaps
 from mmrl.scoring import conduct
-from mmrl.scoring.rubric import Grade, Rubric
+from mmrl.training.trial import Trial
 
-Grades = Mapping[Episode, Grade]
 SHARE_PER_LOOK = 0.2  # of the format reward, in ViGoRL
 
 
-def with_bonuses(
-    settings: ObjectiveSettings, rubric: Rubric, sample: Sample, grades: Grades, shuffled: Grades
-) -> Grades:
-    accuracies = accuracies_of(grades.values())
-    bonuses: dict[str, list[float]] = {}
-    if settings.temporal_bonus and shuffled:
-        earned = shaping.needs_order(accuracies, accuracies_of(shuffled.values()), settings.temporal_ratio)
-        bonuses["temporal_bonus"] = (settings.temporal_bonus * earned.double()).tolist()
+def add_bonuses(trial: Trial, settings: ObjectiveSettings, max_new_tokens: int) -> None:
+    accuracies, rewards, episodes, sample = trial.accuracies, trial.rewards, list(trial.grades), trial.sample
+    if settings.temporal_bonus and trial.shuffled_grades:
+        shuffled = with_gaps(grade.terms["accuracy"] for grade in trial.shuffled_grades.values())
+        earned = shaping.needs_order(accuracies, shuffled, settings.temporal_ratio)
+        trial.add_term("temporal_bonus", settings.temporal_bonus * earned.double())
     if settings.length_bonus:
-        lengths = torch.tensor([episode.trained_tokens for episode in grades])
+        lengths = torch.tensor([episode.trained_tokens for episode in episodes])
         earned = shaping.has_good_length(accuracies, lengths, *(settings.length_range or VIDEO_R1_LENGTHS))
-        bonuses["length_bonus"] = (settings.length_bonus * earned.double()).tolist()
+        trial.add_term("length_bonus", settings.length_bonus * earned.double())
+    if settings.overlong_share:
+        longest = torch.tensor([max(len(turn.ids) for turn in episode.own_turns) for episode in episodes])
+        trial.add_term("overlong_penalty", shaping.overlong_penalty(longest, max_new_tokens, settings.overlong_share))
     if settings.shaping == "exploration":
-        further_looks = [max(conduct.distinct_looks(episode.transcript) - 1, 0) for episode in grades]
-        formats = [rubric.weights["format"] * (grade.terms["format"] or 0) for grade in grades.values()]
-        bonuses["exploration_bonus"] = [SHARE_PER_LOOK * n * own for n, own in zip(further_looks, formats, strict=True)]
+        further_looks = with_gaps(max(conduct.distinct_looks(episode.transcript) - 1, 0) for episode in episodes)
+        formats = with_gaps(grade.terms["format"] or 0 for grade in trial.grades.values())
+        trial.add_term("exploration_bonus", SHARE_PER_LOOK * further_looks * trial.rubric.weights["format"] * formats)
     if settings.shaping == "consistency" and sample.video:
-        factors = [conduct.frame_search_factor(e.transcript, sample.question, sample.video.span) for e in grades]
-        rewards = [grade.reward or 0 for grade in grades.values()]
-        bonuses["consistency_bonus"] = [(factor - 1) * own for factor, own in zip(factors, rewards, strict=True)]
-    return {
-        episode: grade.plus({name: values[index] for name, values in bonuses.items()})
-        for index, (episode, grade) in enumerate(grades.items())
-    }
-
-
-def accuracies_of(grades: Iterable[Grade]) -> Tensor:
-    return with_gaps(grade.terms["accuracy"] for grade in grades)
-
-
-def with_gaps(values: Iterable[float | None]) -> Tensor:
-    """NaN for what could not be judged."""
-    return torch.tensor([torch.nan if value is None else value for value in values], dtype=torch.float64)
+        factors = (conduct.frame_search_factor(e.transcript, sample.question, sample.video.span) for e in episodes)
+        trial.add_term("consistency_bonus", (with_gaps(factors) - 1) * rewards.nan_to_num(0))

@@ -19,6 +19,7 @@ STATE_FILE = "state.json"
 OPTIMISER_FILE = "optimiser.safetensors"
 REFERENCE_FILE = "reference.safetensors"
 EXPERIENCE_FILE = "experience.json"
+BUFFER_FILE = "buffer.json"
 MIXTURE_FILE = "mixture.json"
 
 
@@ -33,7 +34,7 @@ class Checkpoint:
     def copy_model(self, destination: Path) -> None:
         with files.writing_folder(destination) as partial:
             in_parts = (name.replace(".", "*.") for name in (OPTIMISER_FILE, REFERENCE_FILE))
-            training_state = shutil.ignore_patterns(STATE_FILE, EXPERIENCE_FILE, MIXTURE_FILE, *in_parts)
+            training_state = shutil.ignore_patterns(STATE_FILE, EXPERIENCE_FILE, BUFFER_FILE, MIXTURE_FILE, *in_parts)
             shutil.copytree(self.path, partial, ignore=training_state, dirs_exist_ok=True)
 
 

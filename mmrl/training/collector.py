@@ -1,26 +1,32 @@
 """A step's first half: drawing prompts, sampling and scoring. It needs nothing of the learner but weights."""
 
+import math
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from mmrl.config.schema import Config
-from mmrl.errors import RunError
+from mmrl.config.plan import Plan
 from mmrl.mixture.arms import arms_of
 from mmrl.mixture.drawing import Draw, Mixture, Outcome
 from mmrl.objectives.methods import build_objective
-from mmrl.parallel.team import Team
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Group
 from mmrl.rollout.harness import Harness
-from mmrl.rollout.sampler import Sampler
+from mmrl.training.bonuses import add_bonuses
+from mmrl.training.buffer import SampleBuffer
 from mmrl.training.checkpoints import Checkpoint
+from mmrl.training.credit import credit_batch, credit_group
 from mmrl.training.data import TaskData
 from mmrl.training.experience import Experience
+from mmrl.training.faults import FaultWatch
 from mmrl.training.groups import GroupEditor
-from mmrl.training.rows import Row, step_summary
+from mmrl.training.judged import add_judged_terms
+from mmrl.training.reordering import add_reorder_bonus
+from mmrl.training.rig import Rig
+from mmrl.training.rows import Row, step_summary, trial_rows
+from mmrl.training.trial import Trial
 
-MAX_BROKEN_STEPS = 3
 BY_DATASET = ("reward", "tied_groups", "unparsed", "truncated")
 
 
@@ -30,10 +36,12 @@ class Position:
 
     mixture: Mixture
     experience: Experience
+    buffer: SampleBuffer
 
     def save(self, folder: Path) -> None:
         self.mixture.save(folder)
         self.experience.save(folder)
+        self.buffer.save(folder)
 
 
 @dataclass(frozen=True)
@@ -41,68 +49,104 @@ class Batch:
     groups: list[Group]  # this process's
     rows: list[Row]  # every process's
     position: Position
-    metrics: Row  # of the mixture
+    metrics: Row  # of the mixture and the judge
+    further_tokens: int
     seconds: float
     images_encoded: int
 
 
 class Collector:
-    def __init__(
-        self,
-        stage: int,
-        config: Config,
-        data: list[TaskData],
-        harness: Harness,
-        sampler: Sampler,
-        team: Team,
-        run: Path,
-    ) -> None:
-        self._config = config
+    def __init__(self, plan: Plan, stage: int, data: list[TaskData], harness: Harness, rig: Rig) -> None:
+        self._config = config = plan.stages[stage]
+        self._steps = plan.steps_of(stage)
         self._data = data
         self._harness = harness
-        self._sampler = sampler
-        self._team = team
-        arms = arms_of(config, [entry.train.samples for entry in data])
-        self._mixture = Mixture(arms, config.mixture, (config.seed, stage))
-        objective = config.train.objective
-        self._experience = Experience(objective.replay_successes or 0, bool(objective.easy_group_size), run)
-        self._editor = GroupEditor(config, harness, build_objective(config).advantage, self._experience)
-        self._broken_steps = 0
+        self._sampler, self._team = rig.sampler, rig.sampling_team
+        self._objective = build_objective(config)
+        self._settings = settings = self._objective.settings
+        self._judge = rig.judge if settings.judged else None
+        self._mixture = Mixture(arms_of(config, [e.train.samples for e in data]), config.mixture, (config.seed, stage))
+        self._experience = Experience(settings.replay_successes or 0, bool(settings.easy_group_size), rig.run.path)
+        self._buffer = SampleBuffer(config, rig.run.path)
+        self._editor = GroupEditor(config, harness, self._experience)
+        self._faults = FaultWatch()
 
     @property
     def position(self) -> Position:
-        return Position(self._mixture.copy(), self._experience.copy())
+        return Position(self._mixture.copy(), self._experience.copy(), self._buffer.copy())
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self._mixture.load(checkpoint.path, checkpoint.drawn)
         self._experience.load(checkpoint.path)
+        self._buffer.load(checkpoint.path)
 
     def collect(self, step: int, sampling: Sampling) -> Batch:
         started, encoded_before = time.perf_counter(), self._sampler.images_encoded
         shares, drawn_before = self._mixture.shares, sum(self._mixture.drawn)
-        draws = [self._mixture.draw() for _ in range(self._config.train.prompts_per_step)]
-        trials = [
-            self._editor.trial(self._data[d], self._data[d].train.samples[index], (self._config.seed, step, slot))
-            for slot, (_, d, index) in self._team.share(list(enumerate(draws)))
-        ]
-        if not self._config.train.imitates:
-            groups = [group for trial in trials for group in (trial.group, trial.shuffled) if group]
-            self._harness.loop.roll_out(self._sampler, groups, sampling)
-        rows, outcomes = [], []
-        scored = self._team.join_shares([self._editor.score(trial) for trial in trials])
-        for draw, (own_rows, lesson) in zip(draws, scored, strict=True):
-            rows += own_rows
-            if judged := [row for row in own_rows if "origin" not in row and row["reward"] is not None]:
-                outcomes.append(Outcome(draw, [row["advantage"] for row in judged], judged[0]["tied"]))
-            if lesson:
-                self._experience.learn(*lesson)
-        self._check_environments(rows)
-        self._mixture.learn(outcomes)
+        draws, trials = self._fill(step, sampling)
+        credit_batch(trials, self._settings, self._team)
+        entries = {trial.slot: self._buffer.entries_of(trial, *draws[trial.slot][1:]) for trial in trials}
+        trials += self._replays(step, len(draws))
+        own = {t.slot: (trial_rows(t, self._settings), entries.get(t.slot, []), t.further_tokens) for t in trials}
+        by_group, entries_by_group, further_tokens = zip(*self._team.join_by_key(own).values(), strict=True)
+        self._buffer.add([entry for group in entries_by_group for entry in group])
+        self._mixture.learn(list(filter(None, map(_outcome, draws, by_group))))
+
+        rows = [row for group in by_group for row in group]
+        self._faults.check_environments(rows)
         metrics = self._mixture_metrics(draws, shares, rows)
         if self._config.mixture.skip_tied:
             metrics["skipped_prompts"] = sum(self._mixture.drawn) - drawn_before - len(draws)
+        if self._judge:
+            metrics |= self._faults.check_judge(self._team.gather(self._judge.take_tally()))
         seconds, encoded = time.perf_counter() - started, self._sampler.images_encoded - encoded_before
-        return Batch([trial.group for trial in trials], rows, self.position, metrics, seconds, encoded)
+        groups = [trial.group for trial in trials]
+        return Batch(groups, rows, self.position, metrics, sum(further_tokens), seconds, encoded)
+
+    def _fill(self, step: int, sampling: Sampling) -> tuple[list[Draw], list[Trial]]:
+        """Every process's draws, and this one's trials. With `resample`, further rounds replace dropped groups."""
+        wanted, kept = self._config.train.prompts_per_step, 0
+        draws: list[Draw] = []
+        trials: list[Trial] = []
+        for _ in range(self._settings.resample or 1):
+            # As many as the share kept so far suggests, which wastes few groups and few rounds.
+            count = min(math.ceil((wanted - kept) * len(draws) / kept), wanted) if kept else wanted
+            new = [self._mixture.draw() for _ in range(count)]
+            own = {
+                slot: self._editor.trial(self._data[d], self._data[d].train.samples[i], (self._config.seed, step, slot))
+                for slot, (_, d, i) in self._team.share(list(enumerate(new, len(draws))))
+            }
+            self._play(list(own.values()), step, sampling)
+            verdicts = self._team.join_by_key({slot: trial.dropped for slot, trial in own.items()})
+            useful = [slot for slot, dropped in verdicts.items() if not dropped]
+            for slot in own.keys() & useful[wanted - kept :]:
+                own[slot].dropped = True
+            draws, trials, kept = draws + new, [*trials, *own.values()], kept + len(useful)
+            if kept >= wanted:
+                break
+        return draws, trials
+
+    def _play(self, trials: list[Trial], step: int, sampling: Sampling) -> None:
+        """Sample the groups, and give each episode its reward and its advantage within its group."""
+        settings, roll_out = self._settings, partial(self._harness.loop.roll_out, self._sampler, sampling=sampling)
+        if not self._config.train.imitates:
+            roll_out([group for trial in trials for group in (trial.group, trial.shuffled) if group])
+        for lesson in filter(None, self._team.join_shares([self._editor.grade(trial) for trial in trials])):
+            self._experience.learn(*lesson)
+        for trial in trials:
+            add_bonuses(trial, settings, sampling.max_new_tokens)
+        if settings.reorder_bonus:
+            add_reorder_bonus(trials, settings, self._harness, roll_out)
+        if self._judge:
+            progress = (step - self._steps.start) / len(self._steps)
+            add_judged_terms(trials, settings, self._judge, self._harness.family, progress)
+        for trial in trials:
+            credit_group(trial, self._objective)
+
+    def _replays(self, step: int, first_slot: int) -> list[Trial]:
+        seed = (self._config.seed, step)
+        drawn = self._team.share(list(enumerate(self._buffer.draw(seed), first_slot)))
+        return [self._buffer.trial(entries, self._data, self._harness, (*seed, slot)) for slot, entries in drawn]
 
     def _mixture_metrics(self, draws: list[Draw], shares: list[float], rows: list[Row]) -> Row:
         arms = [own for own in zip(self._mixture.arms, shares, self._mixture.drawn, strict=True) if own[0].weight]
@@ -113,15 +157,12 @@ class Collector:
             metrics[f"data/{name}/epochs"] = sum(drawn for arm, _, drawn in arms if arm.dataset == index) / size
             if len(datasets) > 1:
                 metrics[f"data/{name}/prompts"] = sum(draw.dataset == index for draw in draws)
-                if own := [row for row in rows if row["dataset"] == name]:
+                if own := [row for row in rows if row["dataset"] == name and "origin" not in row]:
                     summary = step_summary(own, several_turns=False)
                     metrics |= {f"data/{name}/{key}": summary[key] for key in BY_DATASET}
         return metrics
 
-    def _check_environments(self, rows: list[Row]) -> None:
-        faults = [
-            row["episode"]["turns"][-1]["error"] for row in rows if row.get("episode", {}).get("ending") == "failed"
-        ]
-        self._broken_steps = self._broken_steps + 1 if len(faults) == len(rows) else 0
-        if self._broken_steps == MAX_BROKEN_STEPS:
-            raise RunError(f"every episode of {MAX_BROKEN_STEPS} steps has failed in its environment: {faults[0]}")
+
+def _outcome(draw: Draw, rows: list[Row]) -> Outcome | None:
+    judged = [row for row in rows if "origin" not in row and row["reward"] is not None]
+    return Outcome(draw, [row["advantage"] for row in judged], judged[0]["tied"]) if judged else None

@@ -35,10 +35,11 @@ class TaskData:
     whole_holdout: Dataset | None = None  # where `eval` is only the part that no earlier stage has seen
 
     def training_rubric(self, rng: random.Random) -> Rubric:
-        if self.other_style is None:
-            return self.rubric
-        style = "think" if rng.random() < self.think_share else "direct"
-        return self.rubric if style == self.rubric.settings.style else self.other_style
+        return self.rubric_in("think" if rng.random() < self.think_share else "direct")
+
+    def rubric_in(self, style: str) -> Rubric:
+        """In this style, if the dataset has both."""
+        return self.rubric if style == self.rubric.settings.style else self.other_style or self.rubric
 
 
 def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:

@@ -8,9 +8,11 @@ import torch
 from accelerate import Accelerator
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
+from mmrl.config.objective import JUDGED_KEYS
 from mmrl.config.plan import Plan
 from mmrl.console import say
 from mmrl.errors import UserError, suggestion
+from mmrl.judge.judge import Judge
 from mmrl.models.loading import choose_device, load_policy
 from mmrl.parallel.sharding import shard
 from mmrl.parallel.team import joined, launcher_shards
@@ -23,9 +25,9 @@ from mmrl.rollout.vllm.starting import training_sampler
 from mmrl.training.data import close_tasks, fingerprints
 from mmrl.training.preparation import check_sharding, prepare
 from mmrl.training.result import TrainingResult
+from mmrl.training.rig import Rig
 from mmrl.training.run_folder import RunFolder
 from mmrl.training.signals import stop_on_signal
-from mmrl.training.stage import Rig
 from mmrl.training.trainer import Track, Trainer
 
 
@@ -43,6 +45,9 @@ def run_training(plan: Plan) -> TrainingResult:
         held.callback(close_tasks, [entry for entries in data for entry in entries])
         if wants_shards:
             check_sharding(plan, family)
+        judge = _judge(plan, run)
+        if judge:
+            team.on_main(judge.check)
         team.on_main(lambda: run.begin(plan, fingerprints(plan, data)))
 
         resumed = run.checkpoints.latest()
@@ -71,12 +76,21 @@ def run_training(plan: Plan) -> TrainingResult:
         )
         track = held.enter_context(_tracking(plan, device))
         with stop_on_signal() as stop:
-            Trainer(plan, Rig(policy, sampler, team, sampling_team, run), track, stop).train(data, resumed)
+            Trainer(plan, Rig(policy, sampler, team, sampling_team, run, judge), track, stop).train(data, resumed)
             team.on_main(run.write_final)
         team.on_main(lambda: _write_report(run))
     example = next(((entry.rubric.settings.task, entry.eval_source) for entry in data[-1] if entry.eval_source), None)
     interactive = (e.rubric.settings.task for e in data[-1] if isinstance(e.rubric.task, InteractiveTask))
     return TrainingResult(Path(plan.output), run.metrics(), first.model.name, example, next(interactive, None))
+
+
+def _judge(plan: Plan, run: RunFolder) -> Judge | None:
+    if (settings := plan.stages[0].judge) is None:
+        return None
+    if not any(stage.train.objective.judged for stage in plan.stages):  # no mistake, where methods are compared
+        say(f"The judge is not asked, as no stage sets {', '.join(f'train.{key}' for key in JUDGED_KEYS)}.")
+        return None
+    return Judge(settings, plan.stages[-1].media, run.path / "judge")
 
 
 def _write_report(run: RunFolder) -> None:

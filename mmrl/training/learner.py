@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,8 +15,9 @@ from mmrl.console import say_once
 from mmrl.errors import RunError
 from mmrl.models.policy import Policy
 from mmrl.models.prompt import Prompt
-from mmrl.objectives.losses import Tokens, Totals, kl_estimate
+from mmrl.objectives.losses import entropy_floor, kl_estimate
 from mmrl.objectives.methods import build_objective
+from mmrl.objectives.tokens import Tokens, Totals
 from mmrl.parallel.team import Team
 from mmrl.rollout.distribution import Distribution
 from mmrl.rollout.episode import Episode, Group, Turn
@@ -37,6 +38,15 @@ class Pass:
     counts: bool = True  # False for one that only keeps a process in step with the others
     old_logprobs: Tensor | None = None
     reference_logprobs: Tensor | None = None
+    is_uncertain: Tensor | None = None
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [episode for group in self.groups for episode in group.episodes]
+
+    @property
+    def mask(self) -> Tensor:
+        return _padded([[float(self.counts)] * episode.trained_tokens for episode in self.episodes]).bool()
 
 
 class Learner:
@@ -48,7 +58,7 @@ class Learner:
         self._team = team
         self.objective = build_objective(config)
         self.distribution = Distribution()
-        if not self.objective.imitates:
+        if not config.train.imitates:
             rollout, stop_ids = config.rollout, policy.family.chat.stop_ids
             self.distribution = Distribution(rollout.temperature, policy.banned_ids, stop_ids, rollout.min_new_tokens)
         self.forward = SharedPass(policy.backbone) if policy.backbone else PlainPass(policy)
@@ -57,9 +67,9 @@ class Learner:
         word = policy.family.chat.reply_ids("a")[:1]  # now: the tokenizer is not safe beside a thread that samples
         self._idle = Group(Prompt(word), [Episode(turns=[Turn(word)])])
 
-    def learn(self, groups: Sequence[Group], learning_rate: float, staleness: int = 0) -> Measured:
-        """`staleness` is the number of steps learned since the weights that sampled the groups."""
-        passes, totals, any_gradient = self.prepare(groups)
+    def learn(self, groups: Sequence[Group], learning_rate: float, staleness: int = 0, step: int = 0) -> Measured:
+        """`staleness` counts the steps learned since the weights that sampled the groups, and `step` the stage's."""
+        passes, totals, any_gradient = self.prepare(groups, step)
         if not any_gradient:
             return {"loss": 0.0, "grad_norm": 0.0, "logprob_gap": None}
         measured = self.backward(passes, totals)
@@ -70,34 +80,32 @@ class Learner:
             self.optimiser.update(learning_rate)
         return measured
 
-    def prepare(self, groups: Sequence[Group]) -> tuple[list[Pass], Totals, bool]:
+    def prepare(self, groups: Sequence[Group], step: int = 0) -> tuple[list[Pass], Totals, bool]:
         """The passes to run here, the whole batch's counts, and whether any process has a gradient to give."""
-        parts = [[part for episode in group.episodes for part in episode.parts()] for group in groups]
         useful = [
-            Group(group.prompt, [e for e in own if any(e.token_advantages) or (e.trained_tokens and self.objective.kl)])
-            for group, own in zip(groups, parts, strict=True)
+            Group(group.prompt, [part for episode in group.episodes for part in episode.parts() if self._counts(part)])
+            for group in groups
         ]
         useful = balanced(useful, self._team)
         batches = shared_micro_batches(useful, self._budget) if self._policy.backbone else plain_micro_batches(useful)
         if self._policy.backbone and sum(map(len, batches)) > sum(bool(group.episodes) for group in useful):
             say_once(f"A group is over train.micro_batch_tokens ({self._budget}), so its prompt is read again.")
-        own = sum(len(group.episodes) for group in groups), sum(e.trained_tokens for own in parts for e in own)
-        episodes, tokens, pass_counts = zip(*self._team.gather((*own, len(batches))), strict=True)
-        passes = [Pass(batch) for batch in batches]
+        passes, most_passes = [Pass(batch) for batch in batches], max(self._team.gather(len(batches)))
         if self._policy.sharded:
-            passes += [Pass([self._idle], counts=False) for _ in range(max(pass_counts) - len(passes))]
-        if self.objective.kl:
+            passes += [Pass([self._idle], counts=False) for _ in range(most_passes - len(passes))]
+        if self.objective.settings.kl:
             with torch.no_grad(), self.optimiser.at_reference():
                 for one in passes:
-                    one.reference_logprobs = self._logprobs(one)
-        rollout = self._config.rollout
-        return passes, Totals(sum(episodes), sum(tokens), rollout.max_new_tokens * rollout.max_turns), any(pass_counts)
+                    one.reference_logprobs = self._scores(one)
+        if share := self.objective.settings.top_entropy:
+            self._find_uncertain(passes, share)
+        return passes, self._totals(groups, step), most_passes > 0
 
     def backward(self, passes: Sequence[Pass], totals: Totals) -> Measured:
         """Leave the whole batch's gradient on the weights."""
         sums: Counter[str] = Counter()
         for one in passes:
-            tokens = _tokens(one, self._logprobs(one))
+            tokens = self._tokens(one)
             loss = self.objective.loss(tokens, totals)
             loss.backward()
             sums.update({"loss": loss.item(), **self._measure(tokens)})
@@ -111,16 +119,72 @@ class Learner:
             measured["importance_capped"] = total["capped_tokens"] / sampled
         return measured
 
-    def _logprobs(self, one: Pass) -> Tensor:
+    def _is_imitated(self, episode: Episode) -> bool:
+        return self.objective.imitation is not None and episode.origin == "reference"
+
+    def _counts(self, episode: Episode) -> bool:
+        """An episode that cannot change the gradient costs no work."""
+        without_advantage = self.objective.reads_ties or self._is_imitated(episode)
+        return any(episode.token_advantages) or (without_advantage and episode.trained_tokens > 0)
+
+    def _totals(self, groups: Sequence[Group], step: int) -> Totals:
+        episodes = [episode for group in groups for episode in group.episodes]
+        imitated = [episode.trained_tokens for episode in episodes if self._is_imitated(episode)]
+        tokens = sum(part.trained_tokens for episode in episodes for part in episode.parts())
+        sums = self._team.sum([len(episodes) - len(imitated), tokens - sum(imitated), sum(imitated)])
+        rollout = self._config.rollout
+        return Totals(int(sums[0]), int(sums[1]), rollout.max_new_tokens * rollout.max_turns, int(sums[2]), step)
+
+    @torch.no_grad()
+    def _find_uncertain(self, passes: Sequence[Pass], share: float) -> None:
+        """The threshold is the whole batch's, so it takes a pass of its own."""
+        entropies = [self._scores(one, with_entropy=True)[..., 1] for one in passes]
+        own = [
+            row[mask]
+            for one, rows in zip(passes, entropies, strict=True)
+            for episode, row, mask in zip(one.episodes, rows.cpu(), one.mask, strict=True)
+            if not self._is_imitated(episode)
+        ]
+        floor = entropy_floor(torch.cat(self._team.gather(torch.cat([torch.zeros(0), *own]))), share)
+        for one, rows in zip(passes, entropies, strict=True):
+            one.is_uncertain = rows >= floor
+
+    def _scores(self, one: Pass, with_entropy: bool = False) -> Tensor:
         with self._policy.autocast():
-            return self._policy.run(partial(self.forward, one.groups, self.distribution))
+            return self._policy.run(partial(self.forward, one.groups, self.distribution, with_entropy))
+
+    def _tokens(self, one: Pass) -> Tokens:
+        with_entropy, episodes = bool(self.objective.settings.entropy_bonus), one.episodes
+        scores = self._scores(one, with_entropy)
+        logprobs = scores[..., 0] if with_entropy else scores
+
+        def column(values: Iterable[float]) -> Tensor:
+            return logprobs.new_tensor(list(values))[:, None]
+
+        sampler = _padded([episode.sampler_logprobs for episode in episodes]).to(logprobs)
+        is_stale = column(episode.origin == "buffer" for episode in episodes).bool()
+        if one.old_logprobs is None:  # a buffered episode's ratio is against the policy that sampled it
+            one.old_logprobs = torch.where(is_stale, sampler, logprobs.detach())
+        return Tokens(
+            logprobs,
+            one.old_logprobs,
+            _padded([episode.token_advantages for episode in episodes]).to(logprobs),
+            one.mask.to(logprobs.device),
+            one.reference_logprobs,
+            elsewhere=column(episode.tokens_elsewhere for episode in episodes),
+            sampler_logprobs=sampler.masked_fill(is_stale, torch.nan),
+            is_reference=column(episode.origin == "reference" for episode in episodes).bool(),
+            kl_weights=column(episode.kl_weight for episode in episodes),
+            entropies=scores[..., 1] if with_entropy else None,
+            is_uncertain=one.is_uncertain,
+        )
 
     @torch.no_grad()
     def _measure(self, tokens: Tokens) -> dict[str, float]:
-        drift = tokens.drift
-        sums = {"gap": float(drift.abs().sum()), "sampled_tokens": float(tokens.sampled.sum())}
+        gaps = tokens.sampler_gap
+        sums = {"gap": float(gaps.abs().sum()), "sampled_tokens": float(tokens.sampled.sum())}
         if importance := self.objective.importance:
-            sums["capped_tokens"] = float((drift > math.log(importance.cap)).sum())
+            sums["capped_tokens"] = float((gaps > math.log(importance.cap)).sum())
         if tokens.reference_logprobs is not None:
             sums["kl"] = float(kl_estimate(tokens.logprobs, tokens.reference_logprobs, tokens.mask).sum())
             sums["scored_tokens"] = float(tokens.mask.sum())
@@ -142,20 +206,5 @@ class Learner:
         )
 
 
-def _tokens(one: Pass, logprobs: Tensor) -> Tokens:
-    episodes = [episode for group in one.groups for episode in group.episodes]
-
-    def padded(rows: list[list[float]]) -> Tensor:
-        return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(logprobs)
-
-    if one.old_logprobs is None:
-        one.old_logprobs = logprobs.detach()
-    return Tokens(
-        logprobs,
-        one.old_logprobs,
-        padded([episode.token_advantages for episode in episodes]),
-        padded([[float(one.counts)] * episode.trained_tokens for episode in episodes]).bool(),
-        one.reference_logprobs,
-        logprobs.new_tensor([episode.tokens_elsewhere for episode in episodes]),
-        padded([episode.sampler_logprobs for episode in episodes]),
-    )
+def _padded(rows: list[list[float]]) -> Tensor:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True)

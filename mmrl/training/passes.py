@@ -70,8 +70,8 @@ class SharedPass:
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
 
-    def __call__(self, batch: MicroBatch, distribution: Distribution) -> Tensor:
-        """[episodes, trained tokens], padded with zeros."""
+    def __call__(self, batch: MicroBatch, distribution: Distribution, with_entropy: bool = False) -> Tensor:
+        """[episodes, trained tokens], padded with zeros. With entropy, a last axis holds the score and that."""
         segments: list[Segment] = []
         positions: list[Tensor] = []
         blocks: list[_Block] = []
@@ -105,7 +105,7 @@ class SharedPass:
         hidden = self._backbone.hidden_states(ids, torch.cat(positions, 1)[:, None], pictures, attend)[0]
         hidden = hidden.index_select(0, torch.tensor(predictors, device=hidden.device))
         targets = _targets((alike[0] for alike in scored), hidden.device)
-        flat = projected_scores(self._backbone.head, hidden, targets, distribution)
+        flat = projected_scores(self._backbone.head, hidden, targets, distribution, with_entropy)
         rows = flat.split([alike[0].trained_tokens for alike in scored])
         row_of = {episode: row for alike, row in zip(scored, rows, strict=True) for episode in alike}
         return pad_sequence([row_of[episode] for group in batch for episode in group.episodes], batch_first=True)
@@ -117,7 +117,7 @@ class PlainPass:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
 
-    def __call__(self, batch: MicroBatch, distribution: Distribution) -> Tensor:
+    def __call__(self, batch: MicroBatch, distribution: Distribution, with_entropy: bool = False) -> Tensor:
         (group,) = batch
         episode = group.episodes[0]
         inputs = on_device(group.prompt.inputs, self._policy)
@@ -130,5 +130,5 @@ class PlainPass:
         length = len(episode.ids)
         logits = self._policy.model(**inputs, use_cache=False, logits_to_keep=length).logits[0, -length:]
         self._policy.images_encoded += group.prompt.image_count
-        row = scores(logits[episode.loss_mask], _targets([episode], logits.device), distribution)
-        return row.expand(len(group.episodes), -1)
+        row = scores(logits[episode.loss_mask], _targets([episode], logits.device), distribution, with_entropy)
+        return row.expand(len(group.episodes), *row.shape)

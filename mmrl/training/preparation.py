@@ -8,6 +8,7 @@ from mmrl.errors import UserError, raise_problems
 from mmrl.mixture.arms import arms_of
 from mmrl.models.family import Family
 from mmrl.models.loading import load_family
+from mmrl.objectives.methods import build_objective
 from mmrl.rollout.checks import check_samples
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
@@ -29,13 +30,14 @@ def prepare(plan: Plan, generated: Path, views: Path) -> tuple[list[list[TaskDat
             check_family(family)
         harness = stage_harness(family, config, views)
         _check_settings_apply(config, harness, entries)
+        build_objective(config)
         arms_of(config, [entry.train.samples for entry in entries])
         for entry in entries:
             if entry.eval:
                 check_samples(Harness(family, config.rollout, "eval", views), entry.rubric, entry.eval.samples)
             for rubric in filter(None, (entry.rubric, entry.other_style)):
                 check_samples(harness, rubric, entry.train.samples)
-                if config.train.imitates or config.train.objective.reference_in_group:
+                if config.train.imitates or config.train.objective.trains_on_reference:
                     _check_demonstrations(harness, rubric, entry)
     return data, family
 
@@ -78,8 +80,22 @@ def _check_settings_apply(config: Config, harness: Harness, entries: list[TaskDa
             )
     if objective.step_advantage and not any(getattr(entry.rubric.task, "judges_steps", False) for entry in entries):
         raise UserError("train.step_advantage needs a task that judges each step, such as navigation")
-    if objective.reference_in_group and any(interactive):
-        raise UserError("train.reference_in_group needs a reference answer, which an interactive task has not")
+    for key in ("reference_in_group", "imitation", "judge_bonus"):
+        if getattr(objective, key) and any(interactive):
+            raise UserError(f"train.{key} needs a reference answer, which an interactive task has not")
+    thinks = any(
+        entry.think_share if entry.other_style else entry.rubric.settings.style == "think" for entry in entries
+    )
+    for key in ("consistency", "reasoning_bonus"):
+        if getattr(objective, key) and not thinks:
+            raise UserError(
+                f"train.{key} (method {config.train.method}) judges reasoning, so set style: think under data"
+            )
+    if objective.reorder_bonus:
+        if any(interactive) or not any(len(sample.options) > 1 for entry in entries for sample in entry.train.samples):
+            raise UserError(f"train.reorder_bonus (method {config.train.method}) needs one-turn records with 'options'")
+        if thinks and not harness.family.shared:
+            raise UserError("train.reorder_bonus goes on from a response's reasoning, which the plain path cannot")
     if objective.shaping == "exploration" and not any(entry.rubric.weights["format"] for entry in entries):
         raise UserError("train.shaping exploration scales the format reward, so set rewards: {format: 0.4} under data")
 

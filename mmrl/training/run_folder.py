@@ -22,6 +22,7 @@ OWN_NAMES = ("config.yaml", "metrics.jsonl", "rollouts", "checkpoints", "final")
 # Settings about where and how fast a run goes. Data is compared by content, so it may move.
 MAY_CHANGE = re.compile(
     r"output|parallel|trackers.*|media\.(cache_mb|decode_seconds)|model\.(activation_checkpointing|device)"
+    r"|judge\.(url|device|seconds|tries|concurrency)"
     r"|rollout\.(batch_size|engine|vllm\..*|max_staleness)"
     r"|train\.(steps|save_every|eval_every|keep_checkpoints|micro_batch_tokens|max_logprob_gap)"
     r"|data\.\d+\.((train|eval)\.(path|images)|task_options\.(browsers|deadline))"

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -13,12 +13,9 @@ from mmrl.config.plan import Plan
 from mmrl.console import progress_bar
 from mmrl.datasets.sample import Sample
 from mmrl.evaluation.answering import answer_batches
-from mmrl.models.policy import Policy
-from mmrl.parallel.team import Team
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
-from mmrl.rollout.sampler import Sampler
 from mmrl.scoring.transcript import Transcript, turn_summary
 from mmrl.training.checkpoints import Checkpoint
 from mmrl.training.collector import Collector
@@ -26,21 +23,10 @@ from mmrl.training.data import TaskData
 from mmrl.training.feeds import Feed, OverlappingFeed
 from mmrl.training.learner import Learner
 from mmrl.training.preparation import stage_harness
+from mmrl.training.rig import Rig
 from mmrl.training.rows import Row, answer_row, step_summary
-from mmrl.training.run_folder import RunFolder
 from mmrl.training.schedule import learning_rate
 from mmrl.training.signals import StopRequest
-
-
-@dataclass(frozen=True)
-class Rig:
-    """What all stages of a run work with."""
-
-    policy: Policy
-    sampler: Sampler
-    team: Team
-    sampling_team: Team  # for whichever thread is sampling
-    run: RunFolder
 
 
 class Stage:
@@ -57,7 +43,7 @@ class Stage:
         self._learner = Learner(rig.policy, config, rig.team)
         harness = stage_harness(family, config, views)
         self._eval_harness = Harness(family, config.rollout, "eval", views)
-        self._collector = Collector(index, config, data, harness, rig.sampler, rig.sampling_team, rig.run.path)
+        self._collector = Collector(plan, index, data, harness, rig)
         self.position = self._collector.position
 
         sampling = Sampling(self._learner.distribution, config.rollout.max_new_tokens)
@@ -76,7 +62,7 @@ class Stage:
         batch, staleness = self.feed.batch(step)
         sampled, encoded_before = time.perf_counter(), policy.images_encoded
         rate = learning_rate(self.config, step - self._steps.start)
-        learned = self._learner.learn(batch.groups, rate, staleness)
+        learned = self._learner.learn(batch.groups, rate, staleness, step - self._steps.start)
         self.position = batch.position
         encoded = sum(self._rig.team.gather(batch.images_encoded + policy.images_encoded - encoded_before))
         finished = time.perf_counter()
@@ -89,6 +75,7 @@ class Stage:
         if self.config.staleness:
             effort |= {"staleness": staleness, "seconds/overlapped": max(batch.seconds - (sampled - started), 0)}
         summary = step_summary(batch.rows, self._several_turns)
+        summary["completion_tokens"] += batch.further_tokens
         return {**self.label(step), **summary, **batch.metrics, **learned, "lr": rate, **effort}, batch.rows
 
     def evaluate(self, stop: StopRequest) -> tuple[Row, list[Row]] | None:

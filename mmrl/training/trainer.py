@@ -10,9 +10,10 @@ from mmrl.console import progress_bar, say
 from mmrl.errors import Interrupted
 from mmrl.training.checkpoints import Checkpoint
 from mmrl.training.data import TaskData, close_tasks, manifest_for
+from mmrl.training.rig import Rig
 from mmrl.training.rows import Row
 from mmrl.training.signals import StopRequest
-from mmrl.training.stage import Rig, Stage
+from mmrl.training.stage import Stage
 
 TIED_STEPS_BEFORE_WARNING = 5
 Track = Callable[[dict[str, float], int], None]

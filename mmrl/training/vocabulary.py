@@ -12,23 +12,29 @@ from mmrl.rollout.distribution import Distribution
 LOGITS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**26}  # 16 and 256 MB in float32
 
 
-def scores(logits: Tensor, targets: Tensor, distribution: Distribution) -> Tensor:
-    """`targets` is [2, tokens]: each one's id, and its offset within its turn."""
-    return distribution.log_probs(logits, targets[1]).gather(1, targets[0, :, None])[:, 0]
+def scores(logits: Tensor, targets: Tensor, distribution: Distribution, with_entropy: bool = False) -> Tensor:
+    """`targets` is [2, tokens]: each one's id, and its offset within its turn. The entropy is a second column."""
+    log_probs = distribution.log_probs(logits, targets[1])
+    own = log_probs.gather(1, targets[0, :, None])[:, 0]
+    if not with_entropy:
+        return own
+    return torch.stack([own, -(log_probs.exp() * log_probs.masked_fill(log_probs.isinf(), 0)).sum(1)], 1)
 
 
-def projected_scores(head: Any, hidden: Tensor, targets: Tensor, distribution: Distribution) -> Tensor:
+def projected_scores(
+    head: Any, hidden: Tensor, targets: Tensor, distribution: Distribution, with_entropy: bool = False
+) -> Tensor:
     def score(hidden: Tensor, targets: Tensor) -> Tensor:
-        return scores(head(hidden), targets, distribution)
+        return scores(head(hidden), targets, distribution, with_entropy)
 
     size = max(1, LOGITS_PER_CHUNK[hidden.device.type] // head.out_features)
     chunks = list(zip(hidden.split(size), targets.split(size, 1), strict=True))
-    is_frozen = type(head) is nn.Linear and not head.weight.requires_grad
-    if is_frozen and hidden.is_cpu and head.bias is None and not torch.is_autocast_enabled("cpu"):
+    has_shortcut = type(head) is nn.Linear and not head.weight.requires_grad and not with_entropy
+    if has_shortcut and hidden.is_cpu and head.bias is None and not torch.is_autocast_enabled("cpu"):
         return _first_order(hidden, *_by_attention(head.weight, hidden, targets, distribution))
     if not torch.is_grad_enabled():
         return torch.cat([score(*chunk) for chunk in chunks])
-    if is_frozen:
+    if has_shortcut:
         values, slopes = zip(*(_with_slope(head, *chunk, distribution) for chunk in chunks), strict=True)
         return _first_order(hidden, torch.cat(values), torch.cat(slopes))
     *early, last = chunks  # the backward pass computes each again, except the last

@@ -1,0 +1,1 @@
+"""A second model's ratings, for the rewards that no rule can give."""

@@ -1,0 +1,113 @@
+"""A judge behind an OpenAI-compatible endpoint."""
+
+import asyncio
+import base64
+import io
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import httpx2
+from PIL import ImageOps
+
+from mmrl.config.schema import JudgeSettings
+from mmrl.errors import UserError, brief
+from mmrl.judge.questions import Question
+from mmrl.media.probe import ImageFile
+
+KEY_VARIABLE = "MMRL_JUDGE_KEY"  # not a setting, so that a config can neither hold a key nor ask for another secret
+PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
+MAX_REPLY_BYTES = 2**20
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60.0
+LONGEST_SIDE = 1024
+
+
+class _Failure(Exception):
+    def __init__(self, reason: str, passes: bool = True, pause: float = 0) -> None:
+        super().__init__(reason)
+        self.passes = passes
+        self.pause = pause
+
+
+class Endpoint:
+    def __init__(self, settings: JudgeSettings) -> None:
+        self._settings = settings
+        self._url = str(settings.url).rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):  # the library's own message would quote it
+            raise UserError(f"{KEY_VARIABLE} holds a character that no key has")
+
+    def rate(self, questions: Sequence[Question]) -> list[float | str]:
+        with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already has an event loop
+            return thread.submit(asyncio.run, self._rate_all(questions)).result()
+
+    async def _rate_all(self, questions: Sequence[Question]) -> list[float | str]:
+        places, headers = asyncio.Semaphore(self._settings.concurrency), {}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
+        async with httpx2.AsyncClient(
+            headers=headers, timeout=None, limits=httpx2.Limits(max_connections=None)
+        ) as client:
+
+            async def in_turn(question: Question) -> float | str:
+                async with places:
+                    return await self._rate(client, question)
+
+            return await asyncio.gather(*map(in_turn, questions))
+
+    async def _rate(self, client: httpx2.AsyncClient, question: Question) -> float | str:
+        body, tries = self._body(question), self._settings.tries
+        for attempt in range(1, tries + 1):
+            try:
+                reply = await self._reply(client, body)
+                rating = question.read(reply)
+                return f"its reply holds no rating: {brief(self._keyless(reply))}" if rating is None else rating
+            except _Failure as failure:
+                reason = str(failure)
+                if not failure.passes or attempt == tries:
+                    break
+                await asyncio.sleep(min(max(failure.pause, FIRST_PAUSE * 2 ** (attempt - 1)), LONGEST_PAUSE))
+        return reason
+
+    async def _reply(self, client: httpx2.AsyncClient, body: dict[str, Any]) -> str:
+        content = b""
+        try:
+            # The library's own limit is for each read, which a server that trickles would never reach.
+            async with asyncio.timeout(self._settings.seconds), client.stream("POST", self._url, json=body) as response:
+                async for chunk in response.aiter_bytes():
+                    if len(content := content + chunk) > MAX_REPLY_BYTES:
+                        raise _Failure(f"its reply is over {MAX_REPLY_BYTES} bytes", passes=False)
+        except TimeoutError:
+            raise _Failure(f"it did not answer within judge.seconds ({self._settings.seconds:g})") from None
+        except httpx2.HTTPError as error:
+            raise _Failure(f"{self._url} cannot be reached ({type(error).__name__})") from None
+        said = self._keyless(content.decode(errors="replace"))
+        if (status := response.status_code) != 200:
+            pause = response.headers.get("retry-after", "")
+            hint = f" Its key is read from {KEY_VARIABLE}." if status in (401, 403) else ""
+            reason = f"it answered with status {status}: {brief(said, 200)}.{hint}"
+            raise _Failure(reason, status in PASSING_STATUSES, float(pause) if pause.isdecimal() else 0)
+        try:
+            return str(json.loads(content)["choices"][0]["message"]["content"])
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise _Failure(f"its reply is no chat completion: {brief(said)}") from None
+
+    def _body(self, question: Question) -> dict[str, Any]:
+        text = question.text.encode(errors="replace").decode()
+        pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in question.images]
+        message = {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
+        return {"model": self._settings.model, "messages": [message], "temperature": 0}
+
+    def _keyless(self, text: str) -> str:
+        """A server may quote the key that it was sent."""
+        return text.replace(self._key, "[key]") if self._key else text
+
+
+def _data_url(file: ImageFile) -> str:
+    image, content = file.load(), io.BytesIO()
+    if max(image.size) > LONGEST_SIDE:
+        image = ImageOps.contain(image, (LONGEST_SIDE, LONGEST_SIDE))
+    image.save(content, "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

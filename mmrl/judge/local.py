@@ -1,0 +1,36 @@
+"""A judge in this process. Its rating is the mean over the allowed replies, by its probabilities for them."""
+
+from collections.abc import Sequence
+
+import torch
+
+from mmrl.config.schema import JudgeSettings, MediaSettings, ModelSettings
+from mmrl.judge.questions import Question
+from mmrl.models.chat import conversation
+from mmrl.models.loading import load_policy
+from mmrl.rollout.distribution import Distribution
+from mmrl.rollout.episode import Episode, Group, Turn
+from mmrl.training.micro_batches import plain_micro_batches
+from mmrl.training.passes import PlainPass, SharedPass
+
+
+class LocalModel:
+    def __init__(self, settings: JudgeSettings, media: MediaSettings) -> None:
+        self._policy = policy = load_policy(ModelSettings(name=settings.model, device=settings.device), media)
+        self._forward = SharedPass(policy.backbone) if policy.backbone else PlainPass(policy)
+
+    def rate(self, questions: Sequence[Question]) -> list[float | str]:
+        return [self._rate(question) for question in questions]
+
+    @torch.no_grad()
+    def _rate(self, question: Question) -> float | str:
+        family = self._policy.family
+        prompt = family.prompt(conversation(None, question.text, len(question.images)), question.images)
+        replies = [Episode(turns=[Turn(family.chat.reply_ids(choice)[:-1])]) for choice in question.ratings]
+        if len(prompt.ids) + max(len(reply.ids) for reply in replies) > family.context_length:
+            return f"a question of {len(prompt.ids)} tokens is over its context of {family.context_length}"
+        group = Group(prompt, replies)
+        with self._policy.autocast():
+            batches = [[group]] if self._policy.backbone else plain_micro_batches([group])
+            logprobs = torch.cat([self._forward(batch, Distribution()).sum(1) for batch in batches])
+        return float(logprobs.softmax(0) @ logprobs.new_tensor(list(question.ratings.values())))

@@ -1,0 +1,52 @@
+"""Episodes as JSON, to be trained on again in a later step."""
+
+from pathlib import Path
+from typing import Any
+
+from mmrl.datasets.sample import Sample
+from mmrl.media.geometry import Box, Size
+from mmrl.media.probe import ImageFile
+from mmrl.models.prompt import Picture
+from mmrl.rollout.episode import Episode, Origin, Turn
+from mmrl.scoring.transcript import Transcript
+
+Stored = dict[str, Any]
+
+
+def stored(episode: Episode, run: Path, with_logprobs: bool = False) -> Stored:
+    turns = [
+        {"ids": turn.ids, "trained": turn in episode.own_turns, "pictures": [_fields(p, run) for p in turn.pictures]}
+        | ({"logprobs": turn.logprobs, "advantage": turn.advantage} if with_logprobs else {})
+        for turn in episode.turns
+    ]
+    return {"turns": turns, **episode.transcript.as_row()}
+
+
+def restored(content: Stored, origin: Origin, sample: Sample, run: Path) -> Episode:
+    turns = [
+        Turn(
+            turn["ids"],
+            tuple(_picture(fields, sample, run) for fields in turn["pictures"]),
+            turn["trained"],
+            turn.get("logprobs"),
+            advantage=turn.get("advantage", 0.0),
+        )
+        for turn in content["turns"]
+    ]
+    own = [turn for turn in turns if turn.trained]
+    return Episode(turns=turns, origin=origin, own_turns=own, transcript=Transcript.from_row(content))
+
+
+def _fields(picture: Picture, run: Path) -> dict[str, Any]:
+    """Screenshots are named from the run's folder, so that it can move."""
+    files = [[file.path.removeprefix(f"{run}/"), file.size, file.digest, file.region] for file in picture.files]
+    return {"files": files, "frame_seconds": picture.frame_seconds}
+
+
+def _picture(fields: dict[str, Any], sample: Sample, run: Path) -> Picture:
+    moved = {image.digest: image.path for image in sample.images}  # the data may have, since it was stored
+    files = (
+        ImageFile(moved.get(digest) or str(run / path), Size(*size), digest, region and Box(*region))
+        for path, size, digest, region in fields["files"]
+    )
+    return Picture(tuple(files), fields["frame_seconds"])

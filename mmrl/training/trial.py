@@ -1,0 +1,59 @@
+"""A sample in one step, with all that is sampled for it."""
+
+import random
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from mmrl.datasets.sample import Sample
+from mmrl.objectives.shaping import with_gaps
+from mmrl.rollout.episode import Episode, Group
+from mmrl.scoring.rubric import Grade, Rubric
+from mmrl.training.data import TaskData
+
+
+@dataclass(eq=False)
+class Trial:
+    entry: TaskData
+    rubric: Rubric
+    sample: Sample
+    shown: Sample  # as the prompt shows it
+    seed: tuple[int, ...]  # ends in its place among the step's groups
+    group: Group
+    shuffled: Group | None = None  # the same question on frames out of order, to compare with
+    grades: dict[Episode, Grade] = field(default_factory=dict)  # of the episodes that are compared with each other
+    shuffled_grades: dict[Episode, Grade] = field(default_factory=dict)
+    replaced: tuple[Episode, Grade] | None = None  # the one that gave its place to a past success
+    further_tokens: int = 0  # sampled for a reward, outside its episodes
+    tied: bool = False
+    dropped: bool = False  # by a filter, so that it neither trains nor counts in a denominator
+
+    @property
+    def slot(self) -> int:
+        return self.seed[-1]
+
+    @property
+    def key(self) -> str:
+        """The same wherever the prompt is."""
+        return f"{self.entry.name}/{self.rubric.settings.style}/{self.sample.id}"
+
+    @property
+    def accuracies(self) -> Tensor:
+        return with_gaps(grade.terms["accuracy"] for grade in self.grades.values())
+
+    @property
+    def own_accuracies(self) -> Tensor:
+        """Of the episodes that the policy has just sampled."""
+        return self.accuracies[[episode.origin is None for episode in self.grades]]
+
+    @property
+    def rewards(self) -> Tensor:
+        return with_gaps(grade.reward for grade in self.grades.values())
+
+    def add_term(self, name: str, values: Tensor) -> None:
+        """A further part of each episode's reward. NaN makes that reward missing."""
+        for (episode, grade), value in zip(self.grades.items(), values.tolist(), strict=True):
+            self.grades[episode] = grade.plus(name, value)
+
+    def rng(self, use: str) -> random.Random:
+        return random.Random(f"{self.seed} {use}")

@@ -1,0 +1,61 @@
+"""A short run for each preset and part, in which it acts. As a script, it trains them all into a folder."""
+
+import random
+import sys
+from pathlib import Path
+
+from helpers import ROOT, VARIED_TASK, tiny_config
+from PIL import Image
+
+import mmrl
+from mmrl.config.presets import PRESETS
+from mmrl.tasks.classification import Classification
+
+COLOURS = ["red", "green", "blue"]
+PARTS = {
+    "masked": {"top_entropy": 0.5, "entropy_bonus": 0.1, "dual_clip": 1.001, "kl": 0.1},
+    "filtered": {"accuracy_range": [0.2, 0.9], "difficulty_weight": True, "judge_bonus": 1},
+    "annealed": {"method": "chord", "imitation_decay": 3, "buffer_share": 0.5, "resample": 2, "batch_scale": "tokens"},
+}
+NAMES = [*PRESETS, *PARTS]
+
+
+class Guess(Classification):
+    """The picture does not tell, so a cold start learns the form, and groups stay mixed."""
+
+    def generate(self, rng: random.Random) -> mmrl.Example:
+        fields = {"options": COLOURS, "reasoning": rng.choice(COLOURS)}
+        return mmrl.Example("Which?", rng.choice(COLOURS), [Image.new("RGB", (64, 64), "grey")], fields)
+
+
+def guessing(count):
+    task = {"task": f"{__file__}:Guess", "style": "think", "template": "{question}"}
+    return [task | {"name": "d", "train": {"generate": count}}]
+
+
+def cold_start(folder):
+    train = {"method": "sft", "steps": 50, "prompts_per_step": 4, "lr": 3e-3, "schedule": "linear"}
+    mmrl.train(
+        tiny_config("tiny-qwen3-vl", folder / "cold", data=guessing(100), train=train, rollout={"max_new_tokens": 24})
+    )
+
+
+def config_of(name, folder, variant):
+    train = {"steps": 3, "prompts_per_step": 3, "lr": 1e-4, **PARTS.get(name, {"method": name})}
+    sections = {"data": guessing(4), "rollout": {"max_new_tokens": 24}, "judge": None}
+    if name in ("t-grpo", "framethinker"):
+        sections["data"] = [{"task": VARIED_TASK, "train": str(folder / "clips/data.jsonl")}]
+    elif name in ("mgpo", "mini-o3", "vigorl"):
+        sections["data"] = [{"task": VARIED_TASK, "train": {"generate": 4}, "rewards": {"format": 0.1}}]
+    elif name == "ui-s1":
+        sections["data"] = [{"task": f"{ROOT / 'tests/wandering_task.py'}:Judged", "train": {"generate": 4}}]
+        sections["rollout"] = {"max_turns": 3}
+    if name in ("stable-reinforce", "trust-grpo", "filtered"):
+        sections["judge"] = {"model": "tiny-smolvlm"}
+    train |= {} if name == "sft" else {"updates_per_batch": 2}
+    return tiny_config(str(folder / "cold"), folder / variant / name, train=train, **sections)
+
+
+if __name__ == "__main__":
+    for name in NAMES:
+        mmrl.train(config_of(name, Path(sys.argv[1]), "two"))
