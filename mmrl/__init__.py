@@ -4,7 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mmrl.api import dry_run, evaluate, export, mix_fit, mix_pilots, mix_search, predict, score, train
+    from mmrl.api import (
+        compare,
+        demo,
+        dry_run,
+        evaluate,
+        export,
+        mix_fit,
+        mix_pilots,
+        mix_search,
+        predict,
+        score,
+        train,
+    )
     from mmrl.datasets.sample import Sample
     from mmrl.errors import UserError
     from mmrl.media.geometry import Box, Point, Span
@@ -33,6 +45,8 @@ __all__ = [
     "ToolError",
     "UserError",
     "View",
+    "compare",
+    "demo",
     "dry_run",
     "evaluate",
     "export",

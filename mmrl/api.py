@@ -1,7 +1,9 @@
 """The command line's verbs, for Python. Each imports what it needs when called, so that importing mmrl is quick."""
 
+import importlib.util
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,7 @@ from mmrl.evaluation.target import DataSource, resolve_target, source_values
 from mmrl.media.view import Coords, Dialect, View
 
 if TYPE_CHECKING:
+    from mmrl.evaluation.comparison import Comparison
     from mmrl.evaluation.scores import Scores
     from mmrl.mixture.search import SearchResult
     from mmrl.mixture.surrogate import Fit
@@ -101,9 +104,9 @@ def score(
         )
 
     from mmrl.models.loading import load_family
-    from mmrl.models.manifest import Manifest, model_location, read_manifest
+    from mmrl.models.manifest import manifest_of
 
-    saved = (read_manifest(model_location(os.fspath(model))) or Manifest()).media
+    saved = manifest_of(os.fspath(model)).media
     media = validate(MediaSettings, {"max_pixels": max_pixels or saved.max_pixels}, "options")
     family = load_family(ModelSettings(name=os.fspath(model), coords=coords), media)
     return score_file(target, Path(predictions), family.view_of, needs_size=True)
@@ -115,6 +118,39 @@ def export(run: PathLike, out: PathLike, *, checkpoint: str | None = None, bfloa
 
     export_model(Path(run), Path(out), checkpoint, bfloat16)
     return Path(out)
+
+
+def compare(
+    *runs: PathLike, metric: str | None = None, by: Sequence[str] = (), out: PathLike | None = None
+) -> "Comparison":
+    """Set runs against each other, with their seeds grouped. `out` names a page for the table and its plot."""
+    from mmrl.evaluation.comparison import compare_runs
+    from mmrl.report.comparison import write_comparison
+    from mmrl.report.stored_run import StoredRun, distinct_names
+
+    if not (paths := list(map(Path, runs))):
+        raise UserError("give at least one run")
+    comparison = compare_runs(list(map(StoredRun, paths, distinct_names(paths))), metric, by)
+    if out:
+        write_comparison(Path(out), comparison)
+    return comparison
+
+
+def demo(
+    *sources: PathLike,
+    host: str = "127.0.0.1",
+    port: int | None = None,
+    share: bool = False,
+    tasks: Sequence[str] = (),
+    **settings: Any,
+) -> AbstractContextManager[str]:
+    """Serves the demo of some runs and models within a `with` block, to which it gives the page's address."""
+    if importlib.util.find_spec("gradio") is None:
+        raise UserError('the demo needs the extra "demo". In the clone: pip install ".[demo]"')
+    serving = importlib.import_module("mmrl.demos.server").serving
+    overrides, names = validate(Overrides, settings, "options"), [os.fspath(source) for source in sources]
+    served: AbstractContextManager[str] = serving(names, host, port, share, tasks, overrides)
+    return served
 
 
 def mix_search(config: ConfigSource, *overrides: str | Iterable[str]) -> "SearchResult":

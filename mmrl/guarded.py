@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,11 @@ from pathlib import Path
 
 # The shell waits for the program to end, or for our end of a pipe to close, which even SIGKILL does.
 GUARD = 'end() { rm -rf "$TMPDIR"; kill -9 0; }; { "$@" </dev/null; end; } & read -r _; end'
+
+
+def child_environment() -> dict[str, str]:
+    """For a Python that is to import the same mmrl as this one."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
 class Guarded:

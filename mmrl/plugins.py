@@ -21,16 +21,16 @@ from mmrl.media.probe import file_stamp
 
 
 def users_class(name: str, base: type, built_in: Iterable[str]) -> type:
-    file, _, class_name = name.rpartition(":")
+    file, _, wanted = name.rpartition(":")
     kind = base.__name__.lower()
     if not file:
         raise UserError(f"unknown {kind} '{name}'. {suggestion(name, built_in)} Your own is given as file.py:Class.")
     found = subclasses_in(_import_file(Path(file), kind), base)
-    if class_name not in found:
+    if wanted not in found:
         raise UserError(
-            f"{file}: has no subclass of mmrl.{base.__name__} named '{class_name}'. {suggestion(class_name, found)}"
+            f"{file}: has no subclass of mmrl.{base.__name__} named '{wanted}'. {suggestion(wanted, found)}"
         )
-    return found[class_name]
+    return found[wanted]
 
 
 def users_function(name: str, kind: str) -> Callable[..., Any]:
@@ -55,9 +55,14 @@ def with_options(cls: Any, options: Mapping[str, Any], title: str) -> Any:
     return cls(**dict(validate(create_model("Options", __base__=Section, **fields), options, f"options of {title}")))
 
 
+def class_name(name: str) -> str:
+    """What a user's own class is known by, wherever its file now is."""
+    return name.rpartition(":")[2]
+
+
 def absolute_name(name: str) -> str:
-    file, _, class_name = name.rpartition(":")
-    return f"{Path(file).resolve()}:{class_name}" if file else name
+    file, _, wanted = name.rpartition(":")
+    return f"{Path(file).resolve()}:{wanted}" if file else name
 
 
 def source_stamp(name: str) -> str:

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from mmrl.errors import UserError
@@ -35,6 +36,23 @@ def shared_data():
             f"no test data in {folder}; set MMRL_TEST_DATA"
         )
     return folder
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """Gives a named folder that `make` has filled, once for all of pytest's workers."""
+    base = tmp_path_factory.getbasetemp()
+
+    def folder_of(name, make):
+        folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+        with FileLock(f"{folder}.lock"):
+            if not (folder / "made").exists():
+                folder.mkdir(exist_ok=True)
+                make(folder)
+                (folder / "made").touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,6 @@ import shutil
 import pytest
 import torch
 from every_preset import NAMES, cold_start, config_of
-from filelock import FileLock
 from helpers import ROOT, read_lines, run_two_processes
 from reference import assert_same_gradients
 from safetensors.torch import load_file
@@ -17,16 +16,15 @@ from mmrl.scoring.registry import load_task
 
 
 @pytest.fixture(scope="session")
-def folder(tmp_path_factory, worker_id):
-    """With the cold start and the runs on two processes, made once for all workers."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "presets"
-    with FileLock(f"{folder}.lock"):
-        if not (folder / "two" / NAMES[-1] / "final").exists():
-            cold_start(folder)
-            generate_dataset(load_task("qa", {"scene": "order"}), 3, folder / "clips", 0)
-            run_two_processes(ROOT / "tests/every_preset.py", folder)
-    return folder
+def folder(made_once):
+    """With the cold start, and the runs on two processes."""
+
+    def make(folder):
+        cold_start(folder)
+        generate_dataset(load_task("qa", {"scene": "order"}), 3, folder / "clips", 0)
+        run_two_processes(ROOT / "tests/every_preset.py", folder)
+
+    return made_once("presets", make)
 
 
 def gradients(run):

@@ -8,7 +8,7 @@ import zipfile
 
 from helpers import ROOT
 
-SOURCES = ("mmrl", "tasks", "configs", "data")
+SOURCES = ("mmrl", "tasks", "configs", "data", "demos")
 
 
 def test_the_wheel_is_whole_and_trains(tmp_path):

@@ -1,6 +1,5 @@
 """Several datasets in one run: fixed weights, the bandit, and passing over prompts that tie."""
 
-import base64
 import re
 from collections import Counter
 from pathlib import Path
@@ -86,8 +85,7 @@ def test_an_adaptive_mixture_turns_to_what_teaches_and_resumes_exactly_on_two_pr
     write_lines("d.jsonl", [row | {"difficulty": 0} for row in read_lines("d.jsonl")])
     with pytest.raises(mmrl.UserError, match="levels have changed"):
         mmrl.train(config, "train.steps=11")
-    pictures = re.findall(r'base64,([^"]+)', Path("whole/report.html").read_text())
-    assert len(pictures) == 2 and b"hopeless/1" in base64.b64decode(pictures[0])
+    assert re.search(r"Weights over time.*hopeless/1", Path("whole/report.html").read_text())
 
 
 def test_skipping_alone_moves_rollouts_off_a_hopeless_dataset():

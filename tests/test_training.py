@@ -115,7 +115,7 @@ def test_bfloat16_keeps_the_trained_weights_in_float32(lora):
 def test_ties_are_reported(capsys):
     steps = mmrl.train(tiny_config(data=own_task("1.0"), train={"steps": 5})).metrics
     assert {(row["tied_groups"], row["grad_norm"], row["logprob_gap"]) for row in steps} == {(1, 0, None)}
-    assert "every group has tied" in capsys.readouterr().err
+    assert "Nearly all groups tie" in capsys.readouterr().err
 
 
 def test_missing_rewards_are_counted_and_get_no_advantage():

@@ -10,6 +10,7 @@ import mmrl
 from mmrl.cli import data as data_commands
 from mmrl.cli import mix as mix_commands
 from mmrl.cli import options as o
+from mmrl.cli import viewing
 from mmrl.cli.printing import print_json, print_scores
 from mmrl.console import SPEAKS, printable, say
 from mmrl.errors import Interrupted
@@ -184,6 +185,10 @@ def export(
 ) -> None:
     """Write a run's model, with LoRA merged in, as a plain transformers folder."""
     print(f"Exported to {mmrl.export(run, out, checkpoint=checkpoint, bfloat16=bfloat16)}.")
+
+
+app.command()(viewing.compare)
+app.command()(viewing.demo)
 
 
 @app.command("list")

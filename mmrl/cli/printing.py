@@ -8,7 +8,7 @@ from mmrl.console import printable
 
 if TYPE_CHECKING:
     from mmrl.datasets.check import Findings
-    from mmrl.evaluation.scores import Figures, Scores
+    from mmrl.evaluation.scores import Scores
 
 
 def print_json(value: Any) -> None:
@@ -21,23 +21,13 @@ def print_scores(scores: "Scores", as_json: bool) -> None:
     print(f"{scores.count} samples, {scores.unparsed} without a parsable answer. In brackets: 95% intervals.")
     for flaw, count in scores.flaws.items():
         print(f"In the data: {flaw}: {count}")
-    columns = {"model": scores, "baseline": scores.baseline, "difference": scores.difference}
-    shown = {title: figures for title, figures in columns.items() if figures}
-    rows = [
-        [name, *(_figure(figures, name, title == "difference") for title, figures in shown.items())]
-        for name in scores.metrics
-    ]
-    _print_table([["", *shown], *rows] if len(shown) > 1 else rows)
+    print_table(scores.table()[0 if scores.baseline else 1 :])
     if scores.groups:
-        names = list(scores.intervals)[:3]
-        rows = [
-            [group, str(own.count), *(_figure(own, name) for name in names)] for group, own in scores.groups.items()
-        ]
-        _print_table([["", "samples", *names], *rows])
+        print_table(scores.group_table())
     if scores.episodes:
         print("\nEpisodes: " + ", ".join(f"{name} {value or 0:.3g}" for name, value in scores.episodes.items()))
     if scores.predictions:
-        print(f"\nThe responses are in {scores.predictions}.")
+        print(f"\nThe responses are in {scores.predictions}, and the report is {scores.report}.")
 
 
 def print_findings(findings: "Findings") -> None:
@@ -56,17 +46,7 @@ def print_findings(findings: "Findings") -> None:
     print(printable("\n".join(lines)))
 
 
-def _figure(figures: "Figures", name: str, signed: bool = False) -> str:
-    if name not in figures.metrics:
-        return ""
-    form = "+.3f" if signed else ".3f"
-    interval = (
-        " [{:{form}}, {:{form}}]".format(*figures.intervals[name], form=form) if name in figures.intervals else ""
-    )
-    return f"{figures.metrics[name]:{form}}{interval}"
-
-
-def _print_table(rows: list[list[str]]) -> None:
+def print_table(rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print()
     for row in rows:

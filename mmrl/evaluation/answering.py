@@ -15,12 +15,16 @@ CPU_BATCH = 16  # larger batches gain little there, and would hold up progress a
 GPU_BATCH = 128  # every sample's pixels are in host memory at once
 
 
+def greedy(sampler: Sampler, harness: Harness) -> Sampling:
+    distribution = Distribution(1.0, sampler.banned_ids, harness.family.chat.stop_ids)
+    return Sampling(distribution, harness.settings.max_new_tokens, greedy=True)
+
+
 def answer_batches(
     sampler: Sampler, harness: Harness, rubric: Rubric, samples: Sequence[Sample], shuffle: bool = False
 ) -> Iterator[list[tuple[Sample, Transcript]]]:
     """Each sample as it was shown, with its episode, a batch at a time. `shuffle` puts videos' frames out of order."""
-    settings, stop_ids = harness.settings, harness.family.chat.stop_ids
-    sampling = Sampling(Distribution(1.0, sampler.banned_ids, stop_ids), settings.max_new_tokens, greedy=True)
+    settings, sampling = harness.settings, greedy(sampler, harness)
     size = min(settings.responses_at_once, CPU_BATCH if sampler.on_cpu else settings.batch_size or GPU_BATCH)
 
     def answers(batch: Sequence[Sample]) -> list[tuple[Sample, Transcript]]:

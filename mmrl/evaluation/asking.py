@@ -21,7 +21,7 @@ from mmrl.evaluation.overrides import Overrides
 from mmrl.models.loading import load_family, load_policy, revision
 from mmrl.models.manifest import Manifest, TrainedTask, model_location, read_manifest
 from mmrl.parallel.team import Team
-from mmrl.plugins import absolute_name, is_trusted, source_stamp
+from mmrl.plugins import absolute_name, class_name, is_trusted, source_stamp
 from mmrl.rollout.checks import check_samples
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
@@ -36,10 +36,8 @@ DEFAULT_TURNS = 10  # for a model that was not trained over several
 
 
 def trained_task(manifest: Manifest, task: str) -> TrainedTask | None:
-    """The model's first dataset of this task. A user's own task is known by its class, wherever its file now is."""
-    return next(
-        (own for own in manifest.tasks if own.settings.task.rpartition(":")[2] == task.rpartition(":")[2]), None
-    )
+    """The model's first dataset of this task."""
+    return next((own for own in manifest.tasks if class_name(own.settings.task) == class_name(task)), None)
 
 
 @dataclass
@@ -57,9 +55,8 @@ class Respondent:
     def of(
         cls, name: str, task: str, options: Mapping[str, Any], overrides: Overrides, manifest: Manifest, views: Path
     ) -> "Respondent":
-        """`manifest` stands in for a model that has none."""
+        """Asked as `manifest` says."""
         name = model_location(name)
-        manifest = read_manifest(name) or manifest
         trained = trained_task(manifest, task)
         settings = trained.settings.model_dump(exclude={"rewards"}) if trained else {"task_options": {}}
         settings["task_options"].pop("sites", None)  # only the user names what a browser may reach
@@ -84,6 +81,14 @@ class Respondent:
             overrides,
             views,
         )
+
+    def baseline(self, name: str, manifest: Manifest) -> "Respondent":
+        """One that mmrl has not trained gets our `manifest` and dialect, so that only the weights differ."""
+        own, settings = read_manifest(model_location(name)), self.rubric.settings
+        other = Respondent.of(name, settings.task, settings.task_options, self.overrides, own or manifest, self.views)
+        if type(other.family) is type(self.family) and not own:
+            other.family.dialect = self.family.dialect
+        return other
 
     def __post_init__(self) -> None:
         self.family = load_family(self.model, self.media)

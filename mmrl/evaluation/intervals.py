@@ -34,6 +34,11 @@ def intervals(metrics: Metrics, indices: Indices, clusters: Indices | None = Non
 
 def difference(ours: Metrics, theirs: Metrics) -> Metrics:
     """Ours less theirs. Both see the same selection, which is what pairs an interval."""
+    if isinstance(ours, Means) and isinstance(theirs, Means) and ours.columns.keys() == theirs.columns.keys():
+        gains = Means([])
+        gains.columns = {name: column - theirs.columns[name] for name, column in ours.columns.items()}
+        if not any(np.isnan(column).any() for column in gains.columns.values()):
+            return gains
 
     def both(indices: Indices) -> dict[str, float]:
         baseline = theirs(indices)
@@ -47,6 +52,11 @@ def paired_intervals(
 ) -> dict[str, Interval]:
     gain, resamples = difference(ours, theirs), _resamples(ours, indices)
     return _widened(_bootstrap(gain, indices, indices, resamples), gain, indices, clusters, resamples)
+
+
+def written(value: float, interval: Interval | None, signed: bool = False) -> str:
+    form = "+.3f" if signed else ".3f"
+    return f"{value:{form}}" + (f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else "")
 
 
 def wilson(right: int, count: int) -> Interval:
@@ -73,8 +83,9 @@ def _bootstrap(metrics: Metrics, indices: Indices, units: Indices, resamples: in
     """Samples with the same number in `units` are drawn together."""
     rng, values = np.random.default_rng(0), defaultdict(list)
     distinct, unit_of = np.unique(units, return_inverse=True)
+    weighted = metrics.weighted(indices) if isinstance(metrics, Means) else lambda times: metrics(indices.repeat(times))
     for _ in range(resamples):
         times_drawn = np.bincount(rng.integers(len(distinct), size=len(distinct)), minlength=len(distinct))
-        for name, value in metrics(indices.repeat(times_drawn[unit_of])).items():
+        for name, value in weighted(times_drawn[unit_of]).items():
             values[name].append(value)
     return {name: (float(np.quantile(seen, 0.025)), float(np.quantile(seen, 0.975))) for name, seen in values.items()}

@@ -46,7 +46,7 @@ def score_file(target: Target, path: Path, view_of: Callable[[Sample], View], ne
             say(f"{missing} of {len(samples)} samples have no prediction in {path}; they count as wrong.")
         grades = [rubric.grade(responses.get(str(s.id), ""), s, view_of(s)) for s in samples]
         predictions, rewards = [grade.prediction for grade in grades], [grade.terms["accuracy"] for grade in grades]
-    return summarise(task, target, dataset, predictions, rewards)
+    return summarise(task, dataset, predictions, rewards, target=target)
 
 
 def _responses(rows: Sequence[Row], path: Path, samples: Sequence[Sample], left_out: set[str]) -> dict[str, str]:

@@ -19,7 +19,7 @@ from mmrl.media.probe import ImageFile
 from mmrl.media.video import SUFFIXES as VIDEO_SUFFIXES
 from mmrl.media.video import Clip
 from mmrl.models.loading import choose_device
-from mmrl.models.manifest import Manifest, model_location, read_manifest
+from mmrl.models.manifest import Manifest, TrainedTask, manifest_of
 from mmrl.parallel.team import joined
 from mmrl.parallel.watchdog import watched
 from mmrl.plugins import is_trusted
@@ -36,7 +36,7 @@ def run_prediction(
     overrides: Overrides,
 ) -> list[dict[str, Any]]:
     _check_replaceable(out)
-    manifest = read_manifest(model_location(model)) or Manifest()
+    manifest = manifest_of(model)
     task = task or _only_task(model, manifest)
     trained = trained_task(manifest, task)
     respondent = Respondent.of(model, task, options, overrides, manifest, out.with_name(f"{out.stem}-views"))
@@ -44,22 +44,9 @@ def run_prediction(
         raise UserError(f"task {task} is done in an environment, which needs labelled records: use mmrl eval")
 
     dataset = _unlabelled(source, respondent.rubric.task.timed)
-    attach_media(dataset, respondent.rubric.task, "all", respondent.media.decode_seconds)
-    raise_problems(dataset.problems)
     for sample in dataset.samples:
-        sample.answer = None
         sample.question = question or sample.question
-        if trained:
-            sample.label_set = sample.label_set or tuple(trained.labels)
-        if trained and not question:  # another question may have other options, and another kind of answer
-            sample.question = sample.question or trained.question or ""
-            sample.options = sample.options or tuple(trained.options)
-            sample.extra = sample.extra if sample.options else {**trained.fields, **sample.extra}
-        if not sample.question and not respondent.rubric.task.default_question:
-            raise UserError(
-                f"{sample.where}: has no question, and {model} was not trained on one alone. Give --question."
-            )
-    respondent.check(dataset.samples)
+    prepare_unlabelled(dataset, respondent, trained, own_question=bool(question))
 
     partial = out.with_name(f"{out.name}.{respondent.fingerprint(dataset.samples)}{files.PARTIAL}")
     with watched() as watchdog, joined(choose_device(respondent.model), watchdog) as (team, _):
@@ -76,6 +63,29 @@ def run_prediction(
         files.write_text(out, map(files.json_line, rows))
         partial.unlink()
     return rows
+
+
+def prepare_unlabelled(
+    dataset: Dataset, respondent: Respondent, trained: TrainedTask | None, own_question: bool
+) -> None:
+    """Open the media, and give the samples what all of the model's training samples had."""
+    task = respondent.rubric.task
+    attach_media(dataset, task, "all", respondent.media.decode_seconds)
+    raise_problems(dataset.problems)
+    for sample in dataset.samples:
+        sample.answer = None
+        if trained:
+            sample.label_set = sample.label_set or tuple(trained.labels)
+        if trained and not own_question:  # another question may have other options, and another kind of answer
+            sample.question = sample.question or trained.question or ""
+            sample.options = sample.options or tuple(trained.options)
+            sample.extra = sample.extra if sample.options else {**trained.fields, **sample.extra}
+        if not sample.question and not task.default_question:
+            model = respondent.model.name
+            raise UserError(
+                f"{sample.where}: has no question, and {model} was not trained on one alone. Give --question."
+            )
+    respondent.check(dataset.samples)
 
 
 def _check_replaceable(out: Path) -> None:
@@ -111,12 +121,12 @@ def _unlabelled(source: Source, timed: bool) -> Dataset:
         found = [path] if is_media else find_files(path, (*VIDEO_SUFFIXES, *stills, ".gif"))
         if not found:
             raise UserError(f"{path}: holds no {'videos' if timed else 'images or videos'}")
-        dataset = Dataset([_bare_sample(file, path.parent if is_media else path, stills) for file in found])
+        dataset = Dataset([bare_sample(file, path.parent if is_media else path, stills) for file in found])
     dataset.samples = limited(dataset.samples, source)
     return dataset
 
 
-def _bare_sample(file: Path, folder: Path, stills: Collection[str]) -> Sample:
+def bare_sample(file: Path, folder: Path, stills: Collection[str]) -> Sample:
     name, path = file.relative_to(folder).as_posix(), os.fspath(file.absolute())
     if file.suffix.lower() in stills:
         return Sample(name, "", images=(ImageFile(path),), file=str(folder), row=name)

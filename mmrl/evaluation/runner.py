@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from functools import partial
 from pathlib import Path
 
 from mmrl import files
@@ -12,22 +13,20 @@ from mmrl.evaluation.overrides import Overrides
 from mmrl.evaluation.scores import Scores, subgroups, summarise
 from mmrl.evaluation.target import Target
 from mmrl.models.loading import choose_device
-from mmrl.models.manifest import Manifest, model_location, read_manifest
+from mmrl.models.manifest import manifest_of
 from mmrl.parallel.team import Team, joined
 from mmrl.parallel.watchdog import watched
+from mmrl.report.answers import Illustrator
+from mmrl.report.evaluation import write_evaluation_report
+from mmrl.rollout.environment import InteractiveTask
+from mmrl.scoring.answer_row import answer_row
 from mmrl.scoring.transcript import Transcript, turn_summary
 
 
 def run_evaluation(model: str, target: Target, baseline: str | None, overrides: Overrides, out: Path) -> Scores:
-    ours = Respondent.of(model, target.task, target.task_options, overrides, Manifest(), out / "views")
-    theirs = None
-    if baseline:  # one that mmrl has not trained gets our prompt and limits, so that only the weights differ
-        manifest = read_manifest(model_location(model)) or Manifest()
-        theirs = Respondent.of(
-            baseline, target.task, ours.rubric.settings.task_options, overrides, manifest, ours.views
-        )
-        if type(theirs.family) is type(ours.family) and not read_manifest(theirs.model.name):
-            theirs.family.dialect = ours.family.dialect
+    manifest = manifest_of(model)
+    ours = Respondent.of(model, target.task, target.task_options, overrides, manifest, out / "views")
+    theirs = ours.baseline(baseline, manifest) if baseline else None
     dataset = load_dataset(target.source, ours.rubric.task, purpose="eval", deadline=ours.media.decode_seconds)
     subgroups(dataset.samples, target.group_by)
     for respondent in filter(None, (ours, theirs)):
@@ -37,16 +36,29 @@ def run_evaluation(model: str, target: Target, baseline: str | None, overrides: 
         path, transcripts = _respond(ours, model, target, dataset, out, team)
         their_transcripts = _respond(theirs, str(baseline), target, dataset, out, team)[1] if theirs else []
     grades = list(map(ours.grade, dataset.samples, transcripts))
-    their_predictions = (
-        [g.prediction for g in map(theirs.grade, dataset.samples, their_transcripts)] if theirs else None
-    )
+    their_grades = list(map(theirs.grade, dataset.samples, their_transcripts)) if theirs else []
     predictions, rewards = [grade.prediction for grade in grades], [grade.terms["accuracy"] for grade in grades]
-    scores = summarise(ours.rubric.task, target, dataset, predictions, rewards, their_predictions)
-    scores.predictions = str(path)
+    their_predictions = [grade.prediction for grade in their_grades] or None
+    scores = summarise(ours.rubric.task, dataset, predictions, rewards, their_predictions, target)
+    scores.predictions, scores.report = str(path), str(path.with_suffix(".report.html"))
     if ours.harness.loop.max_turns > 1:
         scores.episodes = turn_summary(transcripts)
     if team.is_main:
         files.write_versioned(path.with_suffix(".scores.json"), dataclasses.asdict(scores))
+        row = partial(answer_row, target.name)
+        is_interactive = isinstance(ours.rubric.task, InteractiveTask)  # its later screens are in the episodes
+        shown = [
+            dataclasses.replace(s, images=s.images[:1], image_index=None) if is_interactive else s
+            for s in dataset.samples
+        ]
+        write_evaluation_report(
+            Path(scores.report),
+            f"{model} on {target.name}" + (f", against {baseline}" if baseline else ""),
+            scores,
+            list(map(row, shown, transcripts, grades)),
+            list(map(row, shown, their_transcripts, their_grades)),
+            Illustrator({target.name: ours.rubric.task}),
+        )
     return scores
 
 

@@ -11,7 +11,7 @@ from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.sample import Sample
 from mmrl.errors import UserError, suggestion
 from mmrl.evaluation.benchmarks import Average
-from mmrl.evaluation.intervals import Interval, difference, image_clusters, intervals, paired_intervals
+from mmrl.evaluation.intervals import Interval, difference, image_clusters, intervals, paired_intervals, written
 from mmrl.evaluation.target import Target
 from mmrl.scoring.task import Indices, Metrics, Task
 from mmrl.scoring.transcript import Transcript
@@ -27,6 +27,10 @@ class Figures:
     metrics: dict[str, float]
     intervals: dict[str, Interval]
 
+    def written(self, name: str, signed: bool = False) -> str:
+        """Such as "0.91 [0.84, 0.95]"."""
+        return written(self.metrics[name], self.intervals.get(name), signed) if name in self.metrics else ""
+
 
 @dataclass
 class Scores(Figures):
@@ -37,23 +41,37 @@ class Scores(Figures):
     baseline: Figures | None = None
     difference: Figures | None = None
     predictions: str | None = None  # the file that holds the responses
+    report: str | None = None
     episodes: dict[str, Any] | None = None  # turns, tool use and so on, where there can be several turns
+
+    def table(self, ours: str = "model", theirs: str = "baseline") -> list[list[str]]:
+        """With a header."""
+        columns = {title: own for title, own in ((theirs, self.baseline), (ours, self)) if own}
+        rows = [[name, *(own.written(name) for own in columns.values())] for name in self.metrics]
+        if self.difference is None:
+            return [["", *columns], *rows]
+        return [["", *columns, "difference"], *([*row, self.difference.written(row[0], signed=True)] for row in rows)]
+
+    def group_table(self) -> list[list[str]]:
+        names = list(self.intervals)[:3]
+        rows = ([group, str(own.count), *map(own.written, names)] for group, own in self.groups.items())
+        return [["", "samples", *names], *rows]
 
 
 def summarise(
     task: Task[Any],
-    target: Target,
     dataset: Dataset,
     predictions: Sequence[Any],
     rewards: Sequence[float | None],
     baseline: Sequence[Any] | None = None,
+    target: Target | None = None,
 ) -> Scores:
     samples = dataset.samples
     everything, clusters = np.arange(len(samples)), image_clusters(samples)
     exact, quick = task.metrics(predictions, samples), task.quick_metrics(predictions, samples)
 
     def overall(metrics: Metrics) -> Metrics:
-        return _averaged(metrics, samples, target.average) if target.average else metrics
+        return _averaged(metrics, samples, target.average) if target and target.average else metrics
 
     scores = Scores(
         count=len(samples),
@@ -63,7 +81,7 @@ def summarise(
         unparsed=sum(p is None or (isinstance(p, Transcript) and p.has_unread_action) for p in predictions),
         flaws=dict(dataset.flaws),
     )
-    for name, indices in subgroups(samples, target.group_by).items():
+    for name, indices in (subgroups(samples, target.group_by) if target else {}).items():
         scores.groups[name] = Figures(len(indices), quick(indices), intervals(quick, indices, clusters))
     if baseline is not None:
         theirs, their_quick = overall(task.metrics(baseline, samples)), overall(task.quick_metrics(baseline, samples))

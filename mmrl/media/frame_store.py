@@ -8,20 +8,23 @@ import queue
 import subprocess
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mmrl.console import progress_bar
 from mmrl.errors import UserError
 from mmrl.files import cache_folder, write_cached
+from mmrl.guarded import child_environment
 from mmrl.media.geometry import Size
 from mmrl.media.probe import ImageFile, file_stamp
 from mmrl.media.video import DEFAULT_DEADLINE, Clip, Decoder, Frames
 
 Result = TypeVar("Result")
 MAX_WORKERS = 16
+_scratch_folders: list[Path] = []
 
 
 class FrameStore:
@@ -50,7 +53,7 @@ class FrameStore:
 
     def frames(self, clip: Clip, count: int, size: Size) -> Frames:
         """Fewer than `count` where the clip has no more."""
-        folder, key = cache_folder() / "frames", (clip.content, count, size, self._decoder)
+        folder, key = _folder(), (clip.content, count, size, self._decoder)
         request = {"path": clip.path, "fps": clip.fps, "moments": clip.span.middles(count), "size": size}
         found = self._remembered(key, job="decode", decoder=self._decoder, folder=str(folder), **request)
         files = tuple(ImageFile(f"{folder}/{digest[:2]}/{digest}.png", size, digest) for _, digest in found)
@@ -58,7 +61,7 @@ class FrameStore:
 
     def _remembered(self, key: object, **request: Any) -> Any:
         name = hashlib.sha256(repr(key).encode(errors="surrogateescape")).hexdigest()[:32]
-        note = cache_folder() / "frames" / name[:2] / f"{name}.json"
+        note = _folder() / name[:2] / f"{name}.json"
         if not note.exists():
             write_cached(note, json.dumps(self._ask(request)).encode())
         return json.loads(note.read_bytes())
@@ -73,7 +76,7 @@ class FrameStore:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                env=child_environment(),
                 start_new_session=True,  # Ctrl-C asks the run to finish its step, which may need a frame
             )
         assert worker.stdin is not None and worker.stdout is not None
@@ -106,6 +109,20 @@ def for_each_clip(work: Callable[[Clip], Result], clips: Iterable[Clip], title: 
             results[clip] = result
             bar.advance()
     return results
+
+
+@contextmanager
+def frames_kept_in(folder: Path) -> Iterator[None]:
+    """In place of the cache, for clips that are to leave no trace."""
+    _scratch_folders.append(folder)
+    try:
+        yield
+    finally:
+        _scratch_folders.remove(folder)
+
+
+def _folder() -> Path:
+    return _scratch_folders[-1] if _scratch_folders else cache_folder() / "frames"
 
 
 def _dismiss(idle: "queue.SimpleQueue[subprocess.Popen[str]]") -> None:

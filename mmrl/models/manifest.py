@@ -47,6 +47,11 @@ def read_manifest(model: str) -> Manifest | None:
     return validate(Manifest, read_versioned(path), path) if path.is_file() else None
 
 
+def manifest_of(name: str) -> Manifest:
+    """Of a run, a folder or a hub id; the defaults for a model that mmrl has not trained."""
+    return read_manifest(model_location(name)) or Manifest()
+
+
 def model_location(name: str | Path) -> str:
     """A run's folder stands for its final model."""
     folder = Path(name).expanduser()

@@ -2,8 +2,8 @@
 
 import copy
 import operator
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,19 @@ class Policy:
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.tunable().items() if weight.requires_grad}
+
+    @contextmanager
+    def without_adapter(self) -> Iterator[None]:
+        """As the model under its LoRA adapter. Vision features stay, unless the adapter reaches the tower."""
+        language = language_module_names(self.model)
+        in_tower = any(".lora_" in name and name not in language for name, _ in self.model.named_modules())
+        forget = self.backbone.vision.forget if self.backbone and in_tower else lambda: None
+        forget()
+        try:
+            with self.adapter.disable_adapter():
+                yield
+        finally:
+            forget()
 
     def replica(self) -> "Policy":
         """A copy to sample from. Weights that never train are not copied."""

@@ -64,7 +64,8 @@ def _weight_first(inputs: Tensor, low: Tensor | None, weight: Tensor, bias: Tens
 
 def _is_plain(layer: Any) -> bool:
     if type(layer) is LoraLinear:
-        return not layer.lora_variant and not layer.lora_bias["default"] and type(layer.base_layer) is nn.Linear
+        is_usual = not (layer.lora_variant or layer.lora_bias["default"] or layer.disable_adapters)
+        return is_usual and type(layer.base_layer) is nn.Linear
     return type(layer) is nn.Linear
 
 

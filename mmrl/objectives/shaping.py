@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from mmrl.objectives.advantages import standardised
+from mmrl.scoring.rubric import CORRECT
 
 RIGHT_ENOUGH = 0.1  # the accuracy above which Video-R1 gives a bonus
-CORRECT = 0.5  # the accuracy from which the other methods take an answer for correct
 SOFT_THRESHOLD = 0.8
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mmrl.mixture.surrogate import Fit
-from mmrl.report.page import chart, heading, paragraph, table, write_page
+from mmrl.report.charts import chart
+from mmrl.report.page import heading, paragraph, table, write_page
 
 
 def write_mixture_report(
@@ -40,8 +41,8 @@ def write_mixture_report(
         reach = 1.6 * abs(values).max() or 1  # pale enough for dark text
         axes.imshow(values, cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto")
         for (row, column), value in np.ndenumerate(values):
-            axes.text(column, row, f"{value:+.3f}", ha="center", va="center")
+            axes.text(column, row, f"{value:+.3f}", ha="center", va="center", color="black")
         axes.set_xticks(range(len(names)), names, rotation=20, ha="right")
         axes.set_yticks(range(len(effects)), list(effects))
         axes.set(xlabel="Trained on", ylabel="Scored on")
-    write_page(path, "Data mixture", parts)
+    write_page(path, "mixture", "Data mixture", parts)

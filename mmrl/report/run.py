@@ -1,35 +1,41 @@
-"""The report of a run on several datasets or levels."""
+"""The report of a finished run."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from mmrl.report.page import chart, heading, table, write_page
+from mmrl.report.answers import LEGEND
+from mmrl.report.changes import changes, examples
+from mmrl.report.curves import curves, diagnoses, time_by_phase
+from mmrl.report.page import aside, heading, paragraph, table, write_page
+from mmrl.report.rollouts import groups_of
+from mmrl.report.stored_run import StoredRun
+
+if TYPE_CHECKING:
+    from mmrl.training.gains import Gain
+
+GROUPS = 2
 
 
-def write_run_report(path: Path, metrics: Sequence[Mapping[str, Any]]) -> None:
-    def names(prefix: str, suffix: str = "") -> list[str]:
-        keys = (key for row in metrics for key in row if key.startswith(prefix) and key.endswith(suffix))
-        return [key.removeprefix(prefix).removesuffix(suffix) for key in dict.fromkeys(keys)]
+def write_run_report(run: StoredRun, gains: Sequence["Gain"]) -> None:
+    metrics, last = run.metrics(), run.metrics()[-1]["step"]
+    stages = ", then ".join(f"{stage.train.steps} steps of {stage.train.method}" for stage in run.stages)
+    parts: list[str] = [aside(f"{run.stages[0].model.name}: {stages}.")]
+    parts += diagnoses(run) or [paragraph("No known fault was found in the metrics.")]
+    if gains:
+        parts += [heading("Before and after"), aside("Greedy answers on held-out samples, with 95% intervals.")]
+    for gain in gains:
+        header, *rows = gain.scores.table(f"step {last}", f"step {gain.since}")
+        parts += [heading(f"{gain.dataset}: {gain.scores.count} samples", 3), table(header, rows)]
+    parts += [heading("Curves"), curves([run]), heading("Time by phase"), time_by_phase(metrics)]
 
-    def series(key: str) -> list[tuple[int, float]]:
-        return [(row["step"], row[key]) for row in metrics if row.get(key) is not None]
-
-    arms = names("share/")
-    parts: list[str] = [heading("Weights over time")]
-    steps = [row for row in metrics if row["step"]]
-    with chart(parts, "Each dataset's chance of being drawn, by step", 8, 3) as axes:
-        shares = [[row.get(f"share/{arm}", 0) for row in steps] for arm in arms]
-        areas = axes.stackplot([row["step"] for row in steps], shares, step="mid")
-        axes.set(xlabel="Step", ylabel="Share of the draws", ylim=(0, 1), xmargin=0)
-        axes.figure.legend(areas, arms, loc="outside right center", frameon=False, reverse=True)
-    if rewarded := names("data/", "/reward"):
-        parts.append(heading("Reward by dataset"))
-        with chart(parts, "Each dataset's mean reward, by step", 8, 3) as axes:
-            lines = [axes.plot(*zip(*series(f"data/{name}/reward"), strict=True), linewidth=1)[0] for name in rewarded]
-            axes.set(xlabel="Step", ylabel="Reward", xmargin=0)
-            axes.figure.legend(lines, rewarded, loc="outside right center", frameon=False)
-    if evaluated := names("eval/"):
-        rows = ([name, series(f"eval/{name}")[0][1], series(f"eval/{name}")[-1][1]] for name in evaluated)
-        parts += [heading("Held-out scores"), table(["Metric", "First", "Last"], rows)]
-    write_page(path, f"Run {path.absolute().parent.name}", parts)
+    if after := run.rollouts("eval", last):
+        since = max((gain.since or 0 for gain in gains), default=0)
+        found = changes(run.rollouts("eval", since), after)
+        parts += [
+            heading("Held-out examples"),
+            *examples(found, run.illustrator(last), [f"Step {since}", f"Step {last}"]),
+        ]
+    if not run.stages[-1].train.imitates:
+        groups = sorted(groups_of(run.rollouts("step", last)), key=lambda rows: rows[0]["tied"])[:GROUPS]
+        parts += [heading("Rollouts of the last step"), LEGEND, *map(run.illustrator(last).case, groups)]
+    write_page(run.folder.report, "run", f"Run {run.name}", parts)

@@ -1,7 +1,7 @@
 """The distribution that tokens are drawn from. The sampler and the learner both score through it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,11 +44,11 @@ class Sampling:
     distribution: Distribution
     max_new_tokens: int
     greedy: bool = False
+    watch: Callable[[int, Tensor], None] | None = None  # gets each offset's tokens as the local sampler picks them
 
     def draws(self, episodes: Sequence[Episode], device: torch.device) -> Tensor:
         """[episodes, max_new_tokens] uniform numbers for each episode's next turn."""
-        generators = [np.random.default_rng([*episode.seed, len(episode.turns)]) for episode in episodes]
-        return torch.from_numpy(np.stack([rng.random(self.max_new_tokens) for rng in generators])).to(device)
+        return torch.from_numpy(np.stack([e.next_rng().random(self.max_new_tokens) for e in episodes])).to(device)
 
     def pick(self, logits: Tensor, offset: int, draws: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's token and its log-probability, given one uniform number for each row."""
@@ -60,4 +60,6 @@ class Sampling:
             tokens = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:], right=True)
         if log_probs[:, 0].isnan().any():
             raise RunError("the model's output is not finite. If it was being trained, lower train.lr.")
+        if self.watch:
+            self.watch(offset, tokens[:, 0])
         return tokens[:, 0], log_probs.gather(1, tokens)[:, 0]

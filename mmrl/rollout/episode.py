@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
+
 from mmrl.models.prompt import Prompt, Segment
 from mmrl.rollout.environment import Environment
 from mmrl.scoring.transcript import Transcript
@@ -59,6 +61,10 @@ class Episode:
     def token_advantages(self) -> list[float]:
         """For each trained token."""
         return [self.advantage + turn.advantage for turn in self.turns if turn.trained for _ in turn.ids]
+
+    def next_rng(self) -> np.random.Generator:
+        """For its next turn."""
+        return np.random.default_rng([*self.seed, len(self.turns)])
 
     def parts(self) -> list["Episode"]:
         """The sequences that train it: itself, and its branches."""

@@ -17,6 +17,7 @@ from mmrl.scoring.text import MAX_RESPONSE_CHARACTERS, TAG, follows_think_format
 from mmrl.scoring.transcript import Exchange, Transcript
 
 THINK_INSTRUCTION = "First reason inside <think> </think>, then give the answer inside <answer> </answer>."
+CORRECT = 0.5  # the task's reward from which an answer counts as right, where it must be either that or wrong
 FORMAT_WEIGHTS = {"direct": 0.0, "think": 0.5}
 PLACEHOLDER = re.compile(r"\{(question|instruction)\}")
 

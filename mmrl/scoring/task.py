@@ -35,6 +35,17 @@ class Means:
         selected = {name: column[indices] for name, column in self.columns.items()}
         return {name: float(np.nanmean(values)) for name, values in selected.items() if not np.isnan(values).all()}
 
+    def weighted(self, indices: Indices) -> Metrics:
+        """The same, from how many times each of `indices` is selected. Resampling is far quicker so."""
+        table = np.array([column[indices] for column in self.columns.values()]).reshape(-1, len(indices))
+        values, known = np.nan_to_num(table), (~np.isnan(table)).astype(float)
+
+        def means(times: Indices) -> dict[str, float]:
+            parts = zip(self.columns, (values @ times).tolist(), (known @ times).tolist(), strict=True)
+            return {name: total / count for name, total, count in parts if count}
+
+        return means
+
 
 class Flaw(ValueError):
     """A label that cannot be mended. In a published layout its sample is skipped and counted under `kind`."""

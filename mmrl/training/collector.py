@@ -13,6 +13,7 @@ from mmrl.objectives.methods import build_objective
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.episode import Group
 from mmrl.rollout.harness import Harness
+from mmrl.scoring.answer_row import Row
 from mmrl.training.bonuses import add_bonuses
 from mmrl.training.buffer import SampleBuffer
 from mmrl.training.checkpoints import Checkpoint
@@ -24,7 +25,7 @@ from mmrl.training.groups import GroupEditor
 from mmrl.training.judged import add_judged_terms
 from mmrl.training.reordering import add_reorder_bonus
 from mmrl.training.rig import Rig
-from mmrl.training.rows import Row, step_summary, trial_rows
+from mmrl.training.rows import step_summary, trial_rows
 from mmrl.training.trial import Trial
 
 BY_DATASET = ("reward", "tied_groups", "unparsed", "truncated")

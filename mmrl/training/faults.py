@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mmrl.console import say
 from mmrl.errors import RunError
-from mmrl.training.rows import Row
+from mmrl.scoring.answer_row import Row
 
 MAX_BROKEN_STEPS = 3
 

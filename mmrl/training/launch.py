@@ -17,12 +17,16 @@ from mmrl.models.loading import choose_device, load_policy
 from mmrl.parallel.sharding import shard
 from mmrl.parallel.team import joined, launcher_shards
 from mmrl.parallel.watchdog import watched
+from mmrl.report.run import write_run_report
+from mmrl.report.stored_run import StoredRun
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.local import local_sampler
 from mmrl.rollout.replica import ReplicaSampler
 from mmrl.rollout.sampler import Sampler
 from mmrl.rollout.vllm.starting import training_sampler
 from mmrl.training.data import close_tasks, fingerprints
+from mmrl.training.diagnoses import diagnose
+from mmrl.training.gains import held_out_gains
 from mmrl.training.preparation import check_sharding, prepare
 from mmrl.training.result import TrainingResult
 from mmrl.training.rig import Rig
@@ -78,10 +82,12 @@ def run_training(plan: Plan) -> TrainingResult:
         with stop_on_signal() as stop:
             Trainer(plan, Rig(policy, sampler, team, sampling_team, run, judge), track, stop).train(data, resumed)
             team.on_main(run.write_final)
-        team.on_main(lambda: _write_report(run))
+        team.on_main(lambda: write_run_report(StoredRun(run.path), held_out_gains(plan, data, family, run)))
     example = next(((entry.rubric.settings.task, entry.eval_source) for entry in data[-1] if entry.eval_source), None)
     interactive = (e.rubric.settings.task for e in data[-1] if isinstance(e.rubric.task, InteractiveTask))
-    return TrainingResult(Path(plan.output), run.metrics(), first.model.name, example, next(interactive, None))
+    metrics = run.metrics()
+    faults = list(map(str, diagnose(metrics, len(plan.stages) - 1, plan.stages[-1])))
+    return TrainingResult(Path(plan.output), metrics, first.model.name, example, next(interactive, None), faults)
 
 
 def _judge(plan: Plan, run: RunFolder) -> Judge | None:
@@ -90,14 +96,7 @@ def _judge(plan: Plan, run: RunFolder) -> Judge | None:
     if not any(stage.train.objective.judged for stage in plan.stages):  # no mistake, where methods are compared
         say(f"The judge is not asked, as no stage sets {', '.join(f'train.{key}' for key in JUDGED_KEYS)}.")
         return None
-    return Judge(settings, plan.stages[-1].media, run.path / "judge")
-
-
-def _write_report(run: RunFolder) -> None:
-    if any(key.startswith("share/") for row in run.metrics() for key in row):
-        from mmrl.report.run import write_run_report  # matplotlib takes a while to import
-
-        write_run_report(run.path / "report.html", run.metrics())
+    return Judge(settings, plan.stages[-1].media, run.judge)
 
 
 def check_trackers(names: list[str]) -> None:

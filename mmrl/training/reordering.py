@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from mmrl.config.objective import ObjectiveSettings
-from mmrl.objectives.shaping import CORRECT, with_gaps
+from mmrl.objectives.shaping import with_gaps
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.rollout.harness import Harness
 from mmrl.scoring.choices import LETTERS, single_choice
+from mmrl.scoring.rubric import CORRECT
 from mmrl.training.trial import Trial
 
 REWARDS = (1.0, 0.5, 0.25, 0.0)  # both right; one right; the same wrong option twice; anything else

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ class TrainingResult:
     base_model: str
     eval_example: tuple[str, Source] | None  # a task and data to evaluate it on
     interactive_task: str | None = None  # such a task cannot be predicted
+    diagnoses: Sequence[str] = ()  # the faults that the last stage ended with
 
     @property
     def before(self) -> dict[str, float]:
@@ -31,6 +33,10 @@ class TrainingResult:
         for name, after in self.after.items():
             before = f"before {self.before[name]:.3f}, " if name in self.before else ""
             lines.append(f"  {name}: {before}after {after:.3f}")
+        lines += [f"Warning: {diagnosis}" for diagnosis in self.diagnoses]
+        lines.append(
+            f"To look at it, open {self.output / 'report.html'}, or run: mmrl demo {shlex.quote(str(self.output))}"
+        )
         command = ["predict", str(self.output), "FILES", "--out", "predictions.jsonl"]
         if self.interactive_task:
             command = ["eval", str(self.output), "--task", self.interactive_task, "--data", "RECORDS"]

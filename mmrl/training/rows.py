@@ -1,33 +1,12 @@
 """The rows of a run's rollout files, and a step's metrics from them."""
 
 from statistics import fmean
-from typing import Any
 
 from mmrl.config.objective import ObjectiveSettings
-from mmrl.datasets.records import jsonable
-from mmrl.datasets.sample import Sample
-from mmrl.scoring.rubric import Grade
+from mmrl.scoring.answer_row import Row, answer_row, is_unparsed
 from mmrl.scoring.transcript import Transcript, mean_of_known, turn_summary
 from mmrl.training.credit import is_masked
 from mmrl.training.trial import Trial
-
-Row = dict[str, Any]
-
-
-def answer_row(dataset: str, sample: Sample, transcript: Transcript, grade: Grade) -> Row:
-    clip = sample.video
-    return {
-        "dataset": dataset,
-        "id": sample.id,
-        "images": [image.path for image in sample.images],
-        **({"video": {"path": clip.path, "span": list(clip.span), "fps": clip.fps}} if clip else {}),
-        "question": sample.question,
-        "answer": jsonable(sample.answer),
-        **transcript.as_row(),
-        "prediction": grade.logged_prediction,
-        "reward": grade.reward,
-        "terms": grade.terms,
-    }
 
 
 def trial_rows(trial: Trial, settings: ObjectiveSettings) -> list[Row]:
@@ -65,7 +44,7 @@ def step_summary(all_rows: list[Row], several_turns: bool) -> Row:
         **{f"reward/{name}": mean_of_known(row["terms"].get(name) for row in rows) for name in terms},
         "missing_rewards": sum(row["reward"] is None for row in rows),
         "tied_groups": fmean({row["group"]: row["tied"] for row in rows}.values()),
-        "unparsed": fmean(row["prediction"] is None or Transcript.from_row(row).has_unread_action for row in rows),
+        "unparsed": fmean(map(is_unparsed, rows)),
         "truncated": fmean(row["truncated"] for row in rows),
         "completion_tokens": sum(row["sampled_tokens"] for row in all_rows),
     }

@@ -1,5 +1,6 @@
 """A run's folder: who may write to it, whether a config belongs in it, and its logs."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,10 +16,9 @@ from mmrl.config.plan import Plan, flatten
 from mmrl.config.schema import Config
 from mmrl.config.validation import validate
 from mmrl.errors import UserError, brief
-from mmrl.models.manifest import read_manifest
 from mmrl.training.checkpoints import Checkpoints
 
-OWN_NAMES = ("config.yaml", "metrics.jsonl", "rollouts", "checkpoints", "final")
+OWN_NAMES = ("config.yaml", "metrics.jsonl", "rollouts", "checkpoints", "final", "report.html")
 # Settings about where and how fast a run goes. Data is compared by content, so it may move.
 MAY_CHANGE = re.compile(
     r"output|parallel|trackers.*|media\.(cache_mb|decode_seconds)|model\.(activation_checkpointing|device)"
@@ -40,6 +40,8 @@ class RunFolder:
         self._rollouts = path / "rollouts"
         self.views = path / "views"
         self.engine = path / "vllm"
+        self.judge = path / "judge"
+        self.report = path / "report.html"
 
     @staticmethod
     def essence(stage: Config) -> list[tuple[str, Any]]:
@@ -72,9 +74,7 @@ class RunFolder:
         elif self.final.exists() and not self.checkpoints.latest():
             raise UserError(f"{self.path}: is a finished run without checkpoints. To train on, give it as model.name.")
         elif self._has_trained():
-            # Validating gives settings that are newer than the run their defaults.
-            stages = [validate(Config, stage, self._record) for stage in files.read_versioned(self._record)["stages"]]
-            stored = [flatten(stage.model_dump(mode="json")) for stage in stages]
+            stored = [flatten(stage.model_dump(mode="json")) for stage in self.stages()]
             if differences := list(self._differences(stored, plan)):
                 raise UserError(
                     f"{self.path}: holds a run with a different config ({'; '.join(differences[:5])}). "
@@ -84,7 +84,7 @@ class RunFolder:
     def check_data(self, fingerprints: list[dict[str, str]]) -> None:
         if self._record.exists() and self._has_trained():
             begun = self._last_stage_begun() + 1
-            for before, now in zip(files.read_versioned(self._record)["data"][:begun], fingerprints, strict=False):
+            for before, now in zip(self.record()["data"][:begun], fingerprints, strict=False):
                 for name in (name for name in now if before.get(name) != now[name]):
                     raise UserError(
                         f"{self.path}: dataset {name} has changed since this run began. Set another output."
@@ -94,7 +94,9 @@ class RunFolder:
         """Record the config, and drop what was logged after the last checkpoint, as it will be done again."""
         self.check_data(fingerprints)
         stages = [stage.model_dump(mode="json") for stage in plan.stages]
-        files.write_versioned(self._record, {"stages": stages, "data": fingerprints})
+        earlier = self.record().get("places", []) if self._record.exists() else []
+        places = list(dict.fromkeys([*earlier, os.path.abspath(self.path)]))  # noqa: PTH100 (as its data's paths are)
+        files.write_versioned(self._record, {"stages": stages, "data": fingerprints, "places": places})
         files.write_text(
             self.path / "config.yaml", yaml.safe_dump(plan.resolved(), sort_keys=False, allow_unicode=True)
         )
@@ -102,19 +104,34 @@ class RunFolder:
         latest = self.checkpoints.latest()
         step = latest.step if latest else -1
         self._write_metrics(row for row in self.metrics() if row["step"] <= step)
-        self._rollouts.mkdir(exist_ok=True)
-        for path in self._rollouts.glob("*-*.jsonl"):
-            if (number := path.stem.rpartition("-")[2]).isdecimal() and int(number) > step:
-                path.unlink()
+        for kind in ("step", "eval"):
+            for later in (own for own in self.logged_steps(kind) if own > step):
+                self.rollouts_file(kind, later).unlink()
         for pattern in ("final*", "checkpoints/step-*"):
             for path in self.path.glob(pattern + files.PARTIAL):
                 shutil.rmtree(path)
 
     def write_final(self) -> None:
         """One that is already there stays as it is, with whatever its user has added."""
+        from mmrl.models.manifest import read_manifest  # reading a run needs no transformers
+
         latest, written = self.checkpoints.all()[-1], read_manifest(str(self.final))
         if written is None or written.step != latest.step:
             latest.copy_model(self.final)
+
+    def record(self) -> dict[str, Any]:
+        return files.read_versioned(self._record)
+
+    def stages(self) -> list[Config]:
+        """Validating gives settings that are newer than the run their defaults."""
+        return [validate(Config, stage, self._record) for stage in self.record()["stages"]]
+
+    def rollouts_file(self, kind: str, step: int) -> Path:
+        return self._rollouts / f"{kind}-{step:06d}.jsonl"
+
+    def logged_steps(self, kind: str) -> list[int]:
+        numbers = (path.stem.removeprefix(f"{kind}-") for path in self._rollouts.glob(f"{kind}-*.jsonl"))
+        return sorted(int(number) for number in numbers if number.isdecimal())
 
     def metrics(self) -> list[dict[str, Any]]:
         return files.read_whole_lines(self._metrics)
@@ -129,9 +146,7 @@ class RunFolder:
         self._write_metrics([*rows, _versioned({**earlier, **row})])
 
     def save_rollouts(self, kind: str, step: int, rows: Iterable[Mapping[str, Any]]) -> None:
-        files.write_text(
-            self._rollouts / f"{kind}-{step:06d}.jsonl", (files.json_line(_versioned(row)) for row in rows)
-        )
+        files.write_text(self.rollouts_file(kind, step), (files.json_line(_versioned(row)) for row in rows))
 
     def _write_metrics(self, rows: Iterable[Mapping[str, Any]]) -> None:
         files.write_text(self._metrics, map(files.json_line, rows))

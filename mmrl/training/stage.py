@@ -16,6 +16,7 @@ from mmrl.evaluation.answering import answer_batches
 from mmrl.rollout.distribution import Sampling
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
+from mmrl.scoring.answer_row import Row, answer_row
 from mmrl.scoring.transcript import Transcript, turn_summary
 from mmrl.training.checkpoints import Checkpoint
 from mmrl.training.collector import Collector
@@ -24,7 +25,7 @@ from mmrl.training.feeds import Feed, OverlappingFeed
 from mmrl.training.learner import Learner
 from mmrl.training.preparation import stage_harness
 from mmrl.training.rig import Rig
-from mmrl.training.rows import Row, answer_row, step_summary
+from mmrl.training.rows import step_summary
 from mmrl.training.schedule import learning_rate
 from mmrl.training.signals import StopRequest
 
@@ -79,7 +80,7 @@ class Stage:
         return {**self.label(step), **summary, **batch.metrics, **learned, "lr": rate, **effort}, batch.rows
 
     def evaluate(self, stop: StopRequest) -> tuple[Row, list[Row]] | None:
-        """The eval metrics and a row for each sample; None if a signal cut the work short."""
+        """The eval metrics, each dataset's main one first, and a row for each sample. None after a signal."""
         self.feed.settle()
         self._rig.sampler.sync_weights()
         metrics: Row = {}
@@ -94,6 +95,7 @@ class Stage:
             transcripts = [transcript for _, transcript in answers]
             grades = [self._eval_harness.grade(entry.rubric, *pair) for pair in zip(samples, transcripts, strict=True)]
             scores = entry.rubric.task.metrics([grade.prediction for grade in grades], samples)(np.arange(len(samples)))
+            scores = dict(sorted(scores.items(), key=lambda item: item[0] != entry.rubric.task.main_metric))
             scores |= turn_summary(transcripts) if self._several_turns else {}
             metrics |= {f"eval/{entry.name}/{name}": value for name, value in scores.items() if value is not None}
             rows += [answer_row(entry.name, *answer, grade) for answer, grade in zip(answers, grades, strict=True)]

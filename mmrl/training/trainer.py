@@ -8,14 +8,14 @@ from pathlib import Path
 from mmrl.config.plan import Plan
 from mmrl.console import progress_bar, say
 from mmrl.errors import Interrupted
+from mmrl.scoring.answer_row import Row
 from mmrl.training.checkpoints import Checkpoint
 from mmrl.training.data import TaskData, close_tasks, manifest_for
+from mmrl.training.diagnoses import diagnose
 from mmrl.training.rig import Rig
-from mmrl.training.rows import Row
 from mmrl.training.signals import StopRequest
 from mmrl.training.stage import Stage
 
-TIED_STEPS_BEFORE_WARNING = 5
 Track = Callable[[dict[str, float], int], None]
 
 
@@ -27,8 +27,8 @@ class Trainer:
         self._log_to_trackers = track
         self._stop = stop
         self._writes = rig.team.is_main
-        self._tied_steps = 0
-        self._warned_of_ties = False
+        self._metrics = self._run.metrics() if self._writes else []
+        self._diagnosed: set[tuple[int, str]] = set()
 
     def train(self, data: list[list[TaskData]], resumed: Checkpoint | None) -> None:
         for index in range(resumed.stage if resumed else 0, len(self._plan.stages)):
@@ -58,13 +58,7 @@ class Trainer:
             self._run.save_rollouts("step", step, rollouts)
             self._run.log_step(metrics)
         self._track(metrics)
-        self._tied_steps = self._tied_steps + 1 if metrics["tied_groups"] == 1 else 0
-        if self._tied_steps == TIED_STEPS_BEFORE_WARNING and not self._warned_of_ties:
-            self._warned_of_ties = True
-            say(
-                f"Warning: every group has tied for {self._tied_steps} steps, so the rewards teach nothing. If all are "
-                "wrong, start with a stage of method sft; else raise rollout.temperature or use harder samples."
-            )
+        self._metrics.append(metrics)
         return metrics
 
     def _after_step(self, stage: Stage, step: int) -> None:
@@ -73,6 +67,7 @@ class Trainer:
         last = step == self._plan.steps_of(stage.index)[-1]
         evaluation_due = last or (train.eval_every is not None and step % train.eval_every == 0)
         score = self._evaluate(stage, step) if evaluation_due else None
+        self._diagnose(stage, step)
         best = self._run.checkpoints.best() if score is not None and self._writes else None
         is_best = self._writes and score is not None and (not best or (stage.index, score) > (best.stage, best.score))
         signals, bests = zip(*self._rig.team.gather((self._stop.signal_number, is_best)), strict=True)
@@ -94,9 +89,18 @@ class Trainer:
         if self._writes:
             self._run.save_rollouts("eval", step, rows)
             self._run.log_evaluation(stage.label(step) | metrics)
+            self._metrics = self._run.metrics()
         self._track(stage.label(step) | metrics)
         say(f"Step {step}: " + ", ".join(f"{key.removeprefix('eval/')} {value:.3f}" for key, value in metrics.items()))
         return stage.score(metrics)
+
+    def _diagnose(self, stage: Stage, step: int) -> None:
+        """Each fault is told once a stage. A long run is looked at less often."""
+        if step % (1 + step // 100) == 0:
+            for diagnosis in diagnose(self._metrics, stage.index, stage.config):
+                if (stage.index, diagnosis.name) not in self._diagnosed:
+                    self._diagnosed.add((stage.index, diagnosis.name))
+                    say(f"Warning at step {step}: {diagnosis}")
 
     def _save(self, stage: Stage, step: int, score: float | None) -> None:
         policy, checkpoints = self._rig.policy, self._run.checkpoints

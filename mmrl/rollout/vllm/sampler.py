@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 
 from mmrl.errors import RunError
@@ -91,7 +90,7 @@ class VllmSession:
         sampling, distribution, prompt = self._sampling, self._sampling.distribution, self._prompts[episode]
         parameters = {
             "n": count,
-            "seed": int(np.random.default_rng([*episode.seed, len(episode.turns)]).integers(2**62)),
+            "seed": int(episode.next_rng().integers(2**62)),
             "temperature": 0.0 if sampling.greedy else distribution.temperature,
             "top_k": 0,
             "top_p": 1.0,

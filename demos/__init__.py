@@ -1,0 +1,1 @@
+"""The Gradio demo. It has no prompt, parser or drawing of its own."""

@@ -1,0 +1,119 @@
+"""Asking the models, one question at a time, with each answer given as it grows."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+
+from torch import Tensor
+
+from mmrl.datasets.dataset import Dataset
+from mmrl.datasets.sample import Sample
+from mmrl.evaluation.answering import greedy
+from mmrl.evaluation.asking import Respondent, trained_task
+from mmrl.evaluation.overrides import Overrides
+from mmrl.evaluation.prediction import prepare_unlabelled
+from mmrl.models.loading import load_policy
+from mmrl.models.policy import Policy
+from mmrl.rollout.episode import Group
+from mmrl.rollout.local import local_sampler
+from mmrl.scoring.answer_row import Row, question_row
+from mmrl.scoring.task import Task
+from mmrl.scoring.transcript import Exchange, Transcript
+
+from .models import Choice, Model
+
+FREE_TOKENS = 512
+Progress = tuple[int, Task[object], Row]  # which of the compared models, its task, and its answer so far
+Tell = Callable[[Progress], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    model: Model
+    beside: str | None  # the name or folder of a model to compare with
+    choice: Choice
+    sample: Sample
+    own_question: bool
+
+
+class Answerer:
+    """Weights are loaded when they are first needed, and stay. One thread uses them."""
+
+    def __init__(self, overrides: Overrides, views: Path) -> None:
+        self._overrides = overrides
+        self._views = views
+        self._thread = ThreadPoolExecutor(1)
+        self._respondents: dict[object, Respondent] = {}
+        self._policies: dict[object, Policy] = {}
+
+    def answers(self, request: Request) -> Iterator[Progress]:
+        """The model beside is number 0, and answers first. Work stops when the reader does."""
+        updates: SimpleQueue[Progress | None] = SimpleQueue()
+        abandoned = threading.Event()
+
+        def tell(progress: Progress) -> None:
+            if abandoned.is_set():
+                raise CancelledError
+            updates.put(progress)
+
+        work = self._thread.submit(self._answer_both, request, tell)
+        work.add_done_callback(lambda _: updates.put(None))
+        try:
+            for progress in iter(updates.get, None):
+                if updates.empty() or "prediction" in progress[2]:  # a slow reader skips to the newest
+                    yield progress
+            work.result()
+        finally:
+            abandoned.set()
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _answer_both(self, request: Request, tell: Tell) -> None:
+        model, choice, sample = request.model, request.choice, request.sample
+        manifest, ours = model.manifest_for(choice), self._respondent(model, choice)
+        prepare_unlabelled(Dataset([sample]), ours, trained_task(manifest, choice.task), request.own_question)
+        policy = self._policy(ours)
+        if request.beside == model.base and policy.adapter:
+            with policy.without_adapter():
+                _answer(0, ours, policy, sample, tell)
+        elif request.beside:
+            if (key := (model.name, choice, request.beside)) not in self._respondents:
+                self._respondents[key] = ours.baseline(request.beside, manifest)
+            theirs = self._respondents[key]
+            theirs.check([sample])
+            _answer(0, theirs, self._policy(theirs), sample, tell)
+        _answer(1, ours, policy, sample, tell)
+
+    def _respondent(self, model: Model, choice: Choice) -> Respondent:
+        if (key := (model.name, choice)) not in self._respondents:
+            free = {"template": "{question}", "style": "direct", "max_new_tokens": FREE_TOKENS, "tools": ["none"]}
+            overrides = self._overrides.model_copy(update=free if choice.is_free else {})
+            self._respondents[key] = Respondent.of(
+                model.location, choice.task, choice.options, overrides, model.manifest_for(choice), self._views
+            )
+        return self._respondents[key]
+
+    def _policy(self, respondent: Respondent) -> Policy:
+        if (key := (respondent.model.name, respondent.media)) not in self._policies:
+            self._policies[key] = load_policy(respondent.model, respondent.media, family=respondent.family)
+        return self._policies[key]
+
+
+def _answer(place: int, respondent: Respondent, policy: Policy, sample: Sample, tell: Tell) -> None:
+    harness, rubric, sampler = respondent.harness, respondent.rubric, local_sampler(policy)
+    episode, question = harness.episode(rubric, sample), question_row("", sample)
+    ids: list[int] = []
+
+    def watch(offset: int, tokens: Tensor) -> None:
+        ids[offset:] = tokens.tolist()
+        so_far = Transcript([*episode.transcript.exchanges, Exchange(harness.family.chat.decode(ids))])
+        tell((place, rubric.task, question | so_far.as_row()))
+
+    sampling = dataclasses.replace(greedy(sampler, harness), watch=watch)
+    harness.loop.roll_out(sampler, [Group(harness.prompt(rubric, sample), [episode])], sampling)
+    truncated = episode.transcript.exchanges[-1].truncated
+    tell((place, rubric.task, question | respondent.row(sample, episode.transcript) | {"truncated": truncated}))

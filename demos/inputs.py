@@ -1,0 +1,72 @@
+"""What a user can ask about: their own uploads, or an example."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmrl.config.schema import Source
+from mmrl.datasets.generation import generate_dataset
+from mmrl.datasets.loading import load_dataset
+from mmrl.datasets.sample import Sample
+from mmrl.errors import UserError
+from mmrl.evaluation.prediction import bare_sample
+from mmrl.media.images import SUFFIXES as IMAGE_SUFFIXES
+from mmrl.media.probe import ImageFile
+from mmrl.media.video import SUFFIXES as VIDEO_SUFFIXES
+from mmrl.scoring.answer_row import Row, clip_of, question_row
+from mmrl.scoring.registry import load_task
+
+from .models import Model
+
+MAX_PICTURES = 8
+EXAMPLES = 8
+GENERATED = ("counting", "classification", "qa", "grounding", "temporal")
+WHERE = "upload"  # stands for the file in a message
+Example = tuple[str, Row]  # with its entry in the list of tasks
+
+
+def uploaded_sample(paths: Sequence[str], timed: bool = False) -> Sample:
+    """A GIF is a clip to a task about time."""
+    if len(paths) > MAX_PICTURES:
+        raise UserError(f"{len(paths)} files are over the limit of {MAX_PICTURES}")
+    for path in (Path(path) for path in paths if Path(path).suffix.lower() not in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)):
+        raise UserError(f"{path.name} is neither a picture nor a clip")
+    parts = [
+        bare_sample(Path(path), Path(path).parent, IMAGE_SUFFIXES - ({".gif"} if timed else set())) for path in paths
+    ]
+    clips = [part.video for part in parts if part.video]
+    if clips and len(parts) > 1:
+        raise UserError("give one clip, or only pictures")
+    images = tuple(image for part in parts for image in part.images)
+    return Sample("", "", images=images, video=next(iter(clips), None), image_index=_last(images), file=WHERE)
+
+
+def example_sample(row: Row) -> Sample:
+    images, video = tuple(map(ImageFile, row["images"])), clip_of(row) if "video" in row else None
+    return Sample("", "", images=images, video=video, image_index=row.get("image_index", _last(images)), file=WHERE)
+
+
+@functools.cache
+def examples_of(model: Model, scratch: Path) -> list[Example]:
+    """A run brings held-out samples, or else some that it trained on. A model without a task gets generated ones."""
+    if model.run is None:
+        return [] if model.manifest.tasks else [_generated(name, scratch) for name in GENERATED]
+    run, entries = model.run, {choice.dataset: entry for entry, choice in model.choices.items() if choice.dataset}
+    kind = "eval" if run.folder.logged_steps("eval") else "step"
+    rows = [row for step in run.folder.logged_steps(kind)[-1:] for row in run.rollouts(kind, step)]
+    by_dataset = {name: {row["id"]: row for row in rows if row["dataset"] == name} for name in entries}
+    count = max(EXAMPLES // (len(entries) or 1), 1)
+    return [(entries[name], run.located(row)) for name, own in by_dataset.items() for row in [*own.values()][:count]]
+
+
+def _generated(name: str, scratch: Path) -> Example:
+    task = load_task(name)
+    records = generate_dataset(task, 1, scratch / "examples" / name, seed=0)
+    (sample,) = load_dataset(Source(path=str(records)), task).samples
+    sample.options = sample.options or sample.label_set
+    return name, question_row(name, sample)
+
+
+def _last(images: Sequence[ImageFile]) -> int | None:
+    """Coordinates refer to the last of several."""
+    return len(images) - 1 if images[1:] else None

@@ -1,0 +1,77 @@
+"""The models on show, and the tasks that they can be asked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mmrl.errors import UserError
+from mmrl.models.manifest import Manifest, manifest_of, model_location
+from mmrl.plugins import class_name, is_trusted
+from mmrl.report.stored_run import StoredRun
+from mmrl.rollout.environment import InteractiveTask
+from mmrl.scoring.registry import load_task, task_names
+
+FREELY = "Ask freely"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An entry of the list of tasks."""
+
+    task: str
+    dataset: str | None = None  # the one that it is asked like
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
+    is_free: bool = False
+
+
+class Model:
+    def __init__(self, source: str, name: str, run: StoredRun | None, own_tasks: Sequence[str]) -> None:
+        self.name = name
+        self.run = run
+        self._source = source
+        self.manifest: Manifest = manifest_of(self.location)
+        self.base = self.manifest.base or (run.stages[0].model.name if run else None)
+        self.choices: dict[str, Choice] = {}
+        self.untrusted: list[str] = []
+        named = {class_name(task): task for task in own_tasks}
+        for trained in self.manifest.tasks:
+            task = named.get(class_name(trained.settings.task), trained.settings.task)
+            if not is_trusted(task):
+                self.untrusted.append(task)
+            elif _answers_alone(task):
+                self.choices[f"{trained.dataset} (as trained)"] = Choice(task, trained.dataset)
+        learned = {choice.task for choice in self.choices.values()}
+        self.choices[FREELY] = Choice("qa", options={"kind": "free"}, is_free=True)
+        for task in (*own_tasks, *task_names()):
+            if task not in learned and _answers_alone(task):
+                self.choices[class_name(task)] = Choice(task)
+
+    @property
+    def location(self) -> str:
+        """A run that is still training stands for its latest checkpoint."""
+        latest = self.run.folder.checkpoints.latest() if self.run else None
+        try:
+            return model_location(self._source)
+        except UserError:
+            if latest is None:
+                raise
+            return str(latest.path)
+
+    @property
+    def base_name(self) -> str:
+        return f"Base: {Path(self.base).name}" if self.base else ""
+
+    def manifest_for(self, choice: Choice) -> Manifest:
+        """With the one dataset that the choice is asked like."""
+        return self.manifest.model_copy(
+            update={"tasks": [t for t in self.manifest.tasks if t.dataset == choice.dataset]}
+        )
+
+
+def _answers_alone(name: str) -> bool:
+    """An interactive task needs records or a browser, and some tasks an extra that may not be installed."""
+    try:
+        return not isinstance(load_task(name), InteractiveTask)
+    except UserError:
+        return False

@@ -1,0 +1,117 @@
+"""Serving the page: to this machine alone unless there is a password, within limits, and without any file."""
+
+import ipaddress
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+from starlette.datastructures import URL
+from starlette.middleware import Middleware
+from starlette.responses import PlainTextResponse
+
+from mmrl.config.schema import MediaSettings, ModelSettings
+from mmrl.errors import UserError
+from mmrl.evaluation.overrides import Overrides
+from mmrl.media.frame_store import frames_kept_in
+from mmrl.models.loading import load_family
+from mmrl.plugins import absolute_name
+from mmrl.report.page import STYLE
+from mmrl.report.stored_run import StoredRun, distinct_names, is_run
+from mmrl.scoring.registry import load_task
+
+from .answerer import Answerer
+from .app import build_page
+from .models import Model
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+USER, PASSWORD_VARIABLE = "mmrl", "MMRL_DEMO_PASSWORD"
+MAX_UPLOAD_MB = 100
+MAX_WAITING = 16
+# Pictures are part of the page, so Gradio's routes for files and for fetching addresses have no use.
+CLOSED_ROUTES = re.compile(r"/gradio_api/(file|proxy|deep_link|process_recording)")
+
+
+@contextmanager
+def serving(
+    sources: Sequence[str], host: str, port: int | None, share: bool, own_tasks: Sequence[str], overrides: Overrides
+) -> Iterator[str]:
+    """Gives the page's address."""
+    password = os.environ.get(PASSWORD_VARIABLE)
+    if not password and (share or not _is_loopback(host)):
+        exposure = "--share" if share else f"--host {host}"
+        raise UserError(f"{exposure} lets others in, so it needs a password. Set it in {PASSWORD_VARIABLE}.")
+    models, runs = _open(sources or [DEFAULT_MODEL], own_tasks, overrides)
+    with ExitStack() as held:
+        scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="mmrl-demo-"))).resolve()
+        held.enter_context(frames_kept_in(scratch / "frames"))
+        os.environ["GRADIO_TEMP_DIR"] = str(scratch / "uploads")  # its default is shared by all users of the machine
+        held.callback(os.environ.pop, "GRADIO_TEMP_DIR", None)
+        answerer = Answerer(overrides, scratch / "views")
+        held.callback(answerer.close)
+        page = build_page(models, runs, answerer, scratch).queue(max_size=MAX_WAITING, api_open=False)
+        held.callback(page.close, verbose=False)
+        try:
+            _, local, shared = page.launch(
+                server_name=f"[{host}]" if ":" in host else host,
+                server_port=port,
+                share=share,
+                auth=(USER, password) if password else None,
+                auth_message=f"The user name is {USER}.",
+                max_file_size=MAX_UPLOAD_MB * 2**20,
+                app_kwargs={"middleware": [Middleware(_Gate, any_host=bool(password))]},
+                theme=gr.themes.Base(primary_hue="indigo", neutral_hue="zinc"),
+                css=STYLE + resources.files("mmrl.demos").joinpath("style.css").read_text(encoding="utf-8"),
+                footer_links=[],
+                prevent_thread_lock=True,
+                quiet=True,
+                **dict.fromkeys(("inline", "run_history", "enable_monitoring", "mcp_server", "ssr_mode", "pwa"), False),
+            )
+        except OSError:
+            raise UserError(f"cannot listen on {host}, port {port or 7860}. Choose another with --port.") from None
+        yield shared or local
+
+
+def _open(
+    sources: Sequence[str], own_tasks: Sequence[str], overrides: Overrides
+) -> tuple[dict[str, Model], dict[str, StoredRun]]:
+    for task in own_tasks:
+        load_task(task)
+    models, runs, paths = {}, {}, [Path(source).expanduser() for source in sources]
+    for source, path, name in zip(sources, paths, distinct_names(paths), strict=True):
+        if is_run(path):
+            runs[name] = StoredRun(path, name)
+            if not (runs[name].folder.final.exists() or runs[name].folder.checkpoints.latest()):
+                continue
+        else:  # a mistyped name should not wait for the first question
+            load_family(ModelSettings(name=source, **overrides.given("trust_remote_code")), MediaSettings())
+        models[name] = Model(source, name, runs.get(name), list(map(absolute_name, own_tasks)))
+    return models, runs
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class _Gate:
+    """Without a password, the Host header keeps out a site that points its own name at this machine."""
+
+    def __init__(self, app: Any, any_host: bool) -> None:
+        self._app = app
+        self._any_host = any_host
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        answer = self._app
+        if scope["type"] == "http" and not (self._any_host or _is_loopback(URL(scope=scope).hostname or "")):
+            answer = PlainTextResponse(f"Under another name than localhost, the demo needs {PASSWORD_VARIABLE}.", 403)
+        elif scope["type"] == "http" and CLOSED_ROUTES.search(scope["path"]):
+            answer = PlainTextResponse("The demo serves no files.", 403)
+        await answer(scope, receive, send)

@@ -1,0 +1,165 @@
+"""Questions and answers within a page, from the rows that runs store."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from mmrl.datasets.sample import IMAGE_MARK, Sample
+from mmrl.errors import UserError
+from mmrl.media.drawing import Canvas
+from mmrl.media.geometry import Box, Point, Span
+from mmrl.media.images import image_size
+from mmrl.media.video import Clip
+from mmrl.report.page import aside, element, legend, notice
+from mmrl.report.pictures import Layers, film, picture
+from mmrl.rollout.environment import InteractiveTask
+from mmrl.scoring.answer_row import Row, clip_of, is_right, is_unparsed
+from mmrl.scoring.choices import with_options
+from mmrl.scoring.task import Task
+from mmrl.scoring.transcript import Exchange, Transcript
+
+LEGEND = legend({"Label": "var(--label)", "Prediction": "var(--prediction)", "Tool call": "var(--step)"})
+ORIGINS = {"reference": "Reference", "replay": "Replayed", "buffer": "From the buffer", "shuffled": "Shuffled frames"}
+FLAGS = {"truncated": "cut off", "masked": "not trained", "dropped": "filtered out"}
+ENDINGS = {"over_turn": "ran out of turns", "failed": "its environment failed"}
+MAX_VALUE_CHARACTERS, MAX_RESPONSE_CHARACTERS = 300, 20_000
+
+
+@dataclass(frozen=True)
+class Illustrator:
+    tasks: Mapping[str, Task[Any] | None]  # by dataset; without its task, a row is shown but not drawn
+    locate: Callable[[str], str] = str
+    side: int = 420
+
+    def case(self, rows: Sequence[Row], titles: Sequence[str] = ()) -> Markup:
+        """One question, and some answers to it."""
+        titles = titles or [ORIGINS.get(row.get("origin", ""), f"#{n}") for n, row in enumerate(rows, 1)]
+        answers = element("div", "answers pair" if len(rows) <= 2 else "answers", *map(self.answer, rows, titles))
+        return element("section", "case", element("div", "", self.media(rows[0]), self.question(rows[0])), answers)
+
+    def question(self, row: Row) -> Markup:
+        task = self.tasks.get(row["dataset"])
+        text = row["question"].replace(IMAGE_MARK, "") or (task.default_question if task else "")
+        question = element("p", "question", with_options(text, row.get("options", ())))
+        return question + self.label(row) + aside(f"{row['dataset']}, {row['id']}")
+
+    def label(self, row: Row) -> Markup:
+        return aside(f"Label: {_written(row['answer'])}")
+
+    def media(self, row: Row, layers: Layers | None = None) -> Markup:
+        """With the label drawn, under any further layers."""
+        layers = {"label": self._drawn(row, "answer"), **(layers or {})}
+        try:
+            if "video" in row:
+                return film(self._clip(row), layers)
+            marked = row.get("image_index", len(row["images"]) - 1)
+            paths = enumerate(map(self.locate, row["images"]))
+            return element("div", "pictures", *(picture(p, self.side, layers if i == marked else {}) for i, p in paths))
+        except UserError as error:
+            return notice(f"Not shown: {error}.")
+
+    def answer(self, row: Row, title: str) -> Markup:
+        """A row without `prediction` is still being written, and one without `terms` has no label."""
+        exchanges, task = Transcript.from_row(row).exchanges, self.tasks.get(row["dataset"])
+        parts = [element("header", "", element("strong", "", title), _verdict(row))]
+        if isinstance(task, InteractiveTask):
+            screens = [row["images"][-1:], *([v["image"] for v in e.views if "image" in v] for e in exchanges)]
+            parts += map(self._action, exchanges, screens)
+        else:
+            calls = _calls(exchanges)
+            if (task and (task.spatial or task.timed)) or calls.boxes or calls.spans:
+                parts.append(self.media(row, {"step": calls, "prediction": self._drawn(row, "prediction")}))
+            parts += [self._tool_call(row, number, exchange) for number, exchange in enumerate(exchanges[:-1], 1)]
+            parts.append(_response(exchanges[-1]))
+        return element("article", "answer", *parts, *map(aside, _facts(row, isinstance(task, InteractiveTask))))
+
+    def _drawn(self, row: Row, key: str) -> Canvas:
+        """A stored label or prediction is read back as a record's answer is."""
+        canvas, task = Canvas(), self.tasks.get(row["dataset"])
+        if task and (task.spatial or task.timed) and not isinstance(task, InteractiveTask) and row.get(key) is not None:
+            try:
+                size = image_size(self.locate(row["images"][row.get("image_index", -1)])) if row["images"] else None
+                task.draw(canvas, task.read_answer(Sample(row["id"], row["question"], row[key], size=size)))
+            except (ValueError, UserError):  # its text still shows it
+                return Canvas()
+        return canvas
+
+    def _tool_call(self, row: Row, number: int, exchange: Exchange) -> Markup:
+        title = f"Step {number}: {(exchange.call or {}).get('tool', 'no call')}"
+        seen = [self._view(row, view) for view in exchange.views]
+        said = exchange.observation if exchange.error or not seen else None
+        return element("div", "turn", aside(title), _response(exchange), *seen, aside(said) if said else "")
+
+    def _action(self, exchange: Exchange, screens: Sequence[str]) -> Markup:
+        canvas, point = Canvas(), (exchange.call or {}).get("point")
+        if isinstance(point, list) and len(point) == 2 and all(isinstance(value, int | float) for value in point):
+            canvas.point(Point(*point))
+        shown = [self._view({}, {"image": path}, {"prediction": canvas}) for path in screens[-1:]]
+        return element("div", "turn", *shown, _response(exchange), aside(exchange.error) if exchange.error else "")
+
+    def _view(self, row: Row, view: Mapping[str, Any], layers: Layers | None = None) -> Markup:
+        try:
+            if "image" in view:
+                region = Box(*view["region"]) if "region" in view else None
+                return picture(self.locate(view["image"]), self.side, layers, region)
+            return film(self._clip(row, view["span"]), count=len(view["times"])) if "video" in row else Markup()
+        except UserError as error:
+            return notice(f"Not shown: {error}.")
+
+    def _clip(self, row: Row, span: Sequence[float] | None = None) -> Clip:
+        return clip_of(row, span)._replace(path=self.locate(row["video"]["path"]))
+
+
+def _calls(exchanges: Sequence[Exchange]) -> Canvas:
+    """Where each step looked."""
+    canvas = Canvas()
+    for number, view in ((number, view) for number, e in enumerate(exchanges, 1) for view in e.views):
+        if "region" in view:
+            canvas.box(Box(*view["region"]), str(number))
+        elif "span" in view:
+            canvas.span(Span(*view["span"]))
+    return canvas
+
+
+def _response(exchange: Exchange) -> Markup:
+    text = exchange.response.strip()
+    return element("div", "response", text[:MAX_RESPONSE_CHARACTERS], " …" if text[MAX_RESPONSE_CHARACTERS:] else "")
+
+
+def _verdict(row: Row) -> str:
+    if "terms" not in row:
+        return ""
+    if row["terms"]["accuracy"] is None:
+        return element("span", "verdict", "not judged")
+    return element("span", "verdict right", "right") if is_right(row) else element("span", "verdict wrong", "wrong")
+
+
+def _facts(row: Row, interactive: bool) -> Iterator[str]:
+    if "prediction" not in row:
+        return
+    if is_unparsed(row):
+        yield "An action could not be read" if interactive else "No answer could be read"
+    elif not interactive and (prediction := _written(row["prediction"])) != row["response"].strip():
+        yield f"Read as {prediction}"
+    if "terms" in row:
+        terms = ", ".join(f"{name} {_number(value)}" for name, value in row["terms"].items())
+        yield f"Reward {_number(row['reward'])} ({terms})"
+    if "advantage" in row:
+        yield f"Advantage {row['advantage']:+.2f}"
+    flags = [text for key, text in FLAGS.items() if row.get(key)]
+    if flags := flags + [text for key, text in ENDINGS.items() if row.get("episode", {}).get("ending") == key]:
+        yield ", ".join(flags).capitalize()
+
+
+def _number(value: float | None) -> str:
+    return "missing" if value is None else f"{round(value, 2):g}"
+
+
+def _written(value: Any) -> str:
+    if not isinstance(value, str):
+        rounded = json.loads(json.dumps(value), parse_float=lambda text: json.loads(f"{float(text):.5g}"))
+        value = json.dumps(rounded, ensure_ascii=False)
+    return str(value if len(value) <= MAX_VALUE_CHARACTERS else f"{value[:MAX_VALUE_CHARACTERS]} …")

@@ -1,0 +1,42 @@
+"""Two sets of answers to the same questions: which were fixed, and which broken."""
+
+from collections.abc import Mapping, Sequence
+
+from markupsafe import Markup
+
+from mmrl.report.answers import LEGEND, Illustrator
+from mmrl.report.page import aside, element, heading
+from mmrl.scoring.answer_row import Row, is_right
+from mmrl.scoring.rubric import CORRECT
+
+KINDS = {(False, True): "Fixed", (True, False): "Broken", (False, False): "Still wrong", (True, True): "Still right"}
+EXAMPLES = 4
+Changes = Mapping[str, Sequence[Sequence[Row]]]
+
+
+def changes(before: Sequence[Row], after: Sequence[Row]) -> Changes:
+    """Without earlier answers, the kinds are "Wrong" and "Right"."""
+
+    def key(row: Row) -> str:
+        return repr([row[name] for name in ("dataset", "id", "question", "answer")])
+
+    earlier = {key(row): row for row in before}
+    if not (pairs := [(earlier[key(row)], row) for row in after if key(row) in earlier]):
+        return {kind: [[row] for row in after if is_right(row) == (kind == "Right")] for kind in ("Wrong", "Right")}
+    return {kind: [pair for pair in pairs if tuple(map(is_right, pair)) == own] for own, kind in KINDS.items()}
+
+
+def tally(found: Changes) -> Markup:
+    counts = (element("div", "", element("strong", "", str(len(own))), kind.lower()) for kind, own in found.items())
+    return element("div", "tally", *counts) + aside(f"An answer counts as right from a task reward of {CORRECT}.")
+
+
+def examples(found: Changes, illustrator: Illustrator, titles: Sequence[str]) -> list[str]:
+    """A few of each kind, spread over the data."""
+    parts: list[str] = [tally(found), LEGEND]
+    for kind, cases in found.items():
+        if cases and (kind != "Still right" or len(parts) == 2):
+            shown = cases[:: -(-len(cases) // EXAMPLES)]
+            parts.append(heading(f"{kind}: {len(shown)} of {len(cases)}", 3))
+            parts += [illustrator.case(rows, titles[-len(rows) :]) for rows in shown]
+    return parts

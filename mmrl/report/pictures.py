@@ -1,0 +1,81 @@
+"""Images and clips within a page, with marks drawn over them. Nothing refers to a file."""
+
+import base64
+import functools
+import io
+from collections.abc import Iterator, Mapping
+
+from markupsafe import Markup
+from PIL import Image
+
+from mmrl.media.drawing import Canvas
+from mmrl.media.frame_store import FrameStore
+from mmrl.media.geometry import Box, Size
+from mmrl.media.images import load_image
+from mmrl.media.probe import file_stamp
+from mmrl.media.video import Clip
+from mmrl.report.page import element
+
+Layers = Mapping[str, Canvas]  # by their style: label, prediction or step
+FILM_FRAMES, FRAME_SIDE = 8, 200
+TALLEST_REM = 30
+_frame_store = functools.cache(FrameStore)
+
+
+def picture(path: str, side: int, layers: Layers | None = None, region: Box | None = None) -> Markup:
+    """The marks stay in pixels of the original; the browser scales them with the image."""
+    source, size = _thumbnail(path, file_stamp(path), side, region)
+    parts: list[str] = [Markup('<img alt="" src="{}">').format(source)]
+    for style, canvas in (layers or {}).items():
+        frame = Markup('<svg class="{}" viewBox="0 0 {:d} {:d}" preserveAspectRatio="none">{}</svg>')
+        parts.append(frame.format(style, *size, Markup().join(_shapes(canvas))))
+        tag = Markup('<span class="tag {}" style="left: {:.2%}; top: max({:.2%}, {})">{}</span>')
+        least = "1rem" if style == "label" else "0rem"  # a label's text stands above its corner
+        parts += [tag.format(style, x / size.width, y / size.height, least, text) for (x, y), text in canvas.tags]
+    widest = min(TALLEST_REM * size.width / size.height, 100)
+    return Markup('<div style="max-width: {:.1f}rem">{}</div>').format(widest, element("div", "picture", *parts))
+
+
+def film(clip: Clip, layers: Layers | None = None, count: int = FILM_FRAMES) -> Markup:
+    """Some frames, and a timeline for each layer that has spans."""
+    store = _frame_store()
+    clip = store.probe(clip)
+    assert clip.size is not None
+    size = Size(*(max(round(side * FRAME_SIDE / max(clip.size)), 1) for side in clip.size))
+    frames, whole = store.frames(clip, min(count, FILM_FRAMES), size), clip.span
+    still = Markup('<div><img alt="" src="{}"><time>{:.1f} s</time></div>')
+    stills = (
+        still.format(_thumbnail(file.path, "", FRAME_SIDE, None)[0], time)
+        for file, time in zip(frames.files, frames.times, strict=True)
+    )
+    parts = [element("div", "film", *stills)]
+    bar = Markup('<i title="{:g} to {:g} s" style="left: {:.2%}; width: {:.2%}"></i>')
+    for style, canvas in (layers or {}).items():
+        bars = [bar.format(*s, (s.start - whole.start) / whole.length, s.length / whole.length) for s in canvas.spans]
+        parts += [element("div", f"track {style}", *bars)] if bars else []
+    if parts[1:]:
+        parts.append(element("div", "ends", *(element("span", "", f"{end:.4g} s") for end in whole)))
+    return element("div", "clip", *parts)
+
+
+def _shapes(canvas: Canvas) -> Iterator[Markup]:
+    for box, _ in canvas.boxes:
+        yield Markup('<rect x="{:g}" y="{:g}" width="{:g}" height="{:g}"/>').format(
+            box.x1, box.y1, box.width, box.height
+        )
+    line = Markup('<line class="{}" x1="{:g}" y1="{:g}" x2="{:g}" y2="{:g}"/>')
+    for start, end, _ in canvas.lines:
+        yield line.format("", *start, *end)
+    for point, _ in canvas.points:  # a line without length keeps its size on the screen
+        yield from (line.format(kind, *point, *point) for kind in ("halo", "point"))
+
+
+@functools.lru_cache(maxsize=256)
+def _thumbnail(path: str, _stamp: str, side: int, region: Box | None) -> tuple[str, Size]:
+    """As a data address, with the size of what it shows."""
+    image, content = load_image(path), io.BytesIO()
+    image = image.crop(region) if region else image
+    size = Size(*image.size)
+    image.thumbnail((side, side), Image.Resampling.BICUBIC)
+    image.save(content, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}", size

@@ -1,0 +1,23 @@
+"""A step's rollouts by group, and the kinds of group that are worth looking for."""
+
+from collections.abc import Callable, Sequence
+
+from mmrl.scoring.answer_row import Row, is_right, is_unparsed
+
+OUTCOMES: dict[str, Callable[[Sequence[Row]], bool]] = {
+    "Any": lambda rows: True,
+    "Some right, some wrong": lambda rows: len(set(map(is_right, rows))) > 1,
+    "All right": lambda rows: all(map(is_right, rows)),
+    "All wrong": lambda rows: not any(map(is_right, rows)),
+    "Tied": lambda rows: all(row["tied"] for row in rows),
+    "Cut off": lambda rows: any(row["truncated"] for row in rows),
+    "Unparsed": lambda rows: any(map(is_unparsed, rows)),
+}
+
+
+def groups_of(rows: Sequence[Row], dataset: str | None = None, outcome: str = "Any") -> list[list[Row]]:
+    groups: dict[int, list[Row]] = {}
+    for row in rows:
+        if dataset in (None, row["dataset"]):
+            groups.setdefault(row["group"], []).append(row)
+    return [own for own in groups.values() if OUTCOMES[outcome]([row for row in own if "origin" not in row] or own)]

@@ -1,0 +1,116 @@
+"""What is going wrong in a stage, read from its metrics, and the setting to change. docs/runs.md lists the rules."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, variance
+from typing import NamedTuple
+
+from mmrl.config.schema import Config
+from mmrl.scoring.answer_row import Row
+from mmrl.training.metrics import main_scores
+
+LEAST_STEPS, WINDOW = 5, 20
+TIED, TRUNCATED, UNPARSED = 0.9, 0.25, 0.3
+MASTERED = 0.9  # the accuracy from which ties and certainty are no fault of the settings
+REWARD_RISE, HELD_OUT_RISE = 0.1, 0.01
+ENTROPY_LEFT, LOW_ENTROPY = 0.1, 0.05
+
+
+class Diagnosis(NamedTuple):
+    name: str
+    finding: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.remedy}"
+
+
+def diagnose(metrics: Sequence[Row], stage: int, config: Config) -> list[Diagnosis]:
+    """As things stand after the stage's last row in `metrics`."""
+    steps = [row for row in metrics if row["stage"] == stage and row["step"]]
+    if config.train.imitates or len(steps) < LEAST_STEPS:
+        return []
+    recent, count = steps[-WINDOW:], min(WINDOW, len(steps) // 2)
+    first, last = steps[:count], steps[-count:]
+    evaluations = [
+        row for row in metrics if steps[0]["step"] - 1 <= row["step"] <= steps[-1]["step"] and main_scores(row)
+    ]
+    return [
+        *_ties(recent, config),
+        *_unread_answers(recent, config),
+        *(_reward_without_gain(steps, evaluations) if len(evaluations) > 1 else ()),
+        *(_entropy_collapse(first[:LEAST_STEPS], last) if count >= LEAST_STEPS else ()),
+    ]
+
+
+def _ties(recent: Sequence[Row], config: Config) -> Iterator[Diagnosis]:
+    if (tied := _mean(recent, "tied_groups")) < TIED:
+        return
+    accuracy = _mean(recent, "reward/accuracy")
+    if accuracy >= MASTERED:
+        remedy = "Most answers are right: stop sooner with train.steps, add harder samples, or set mixture.skip_tied."
+    elif accuracy <= 1 - MASTERED:
+        remedy = "Most answers are wrong: begin with a stage of train.method: sft, or raise rollout.group_size."
+    else:
+        remedy = f"Raise rollout.temperature from {config.rollout.temperature:g}, or rollout.group_size."
+    finding = f"Nearly all groups tie: in {tied:.0%} every response got the same reward, which teaches nothing."
+    yield Diagnosis("tied", finding, remedy)
+
+
+def _unread_answers(recent: Sequence[Row], config: Config) -> Iterator[Diagnosis]:
+    """For each dataset, as the others would hide one's fault."""
+    rollout, names = config.rollout, config.dataset_names
+    sources = {f" to {name}": f"data/{name}/" for name in names if any(f"data/{name}/unparsed" in r for r in recent)}
+    for whose, prefix in (sources or {"": ""}).items():
+        truncated, unparsed = _mean(recent, f"{prefix}truncated"), _mean(recent, f"{prefix}unparsed")
+        if truncated >= TRUNCATED and rollout.min_new_tokens < rollout.max_new_tokens:
+            finding = (
+                f"Responses{whose} are cut off: {truncated:.0%} reached the limit of {rollout.max_new_tokens} tokens."
+            )
+            yield Diagnosis(
+                f"{prefix}truncated", finding, "Raise rollout.max_new_tokens, or set style: direct under data."
+            )
+        elif unparsed >= UNPARSED:
+            finding = f"Answers{whose} do not parse: {unparsed:.0%} of the responses hold none that the task can read."
+            remedy = "Begin with a stage of train.method: sft, or state the answer's form in template under data."
+            yield Diagnosis(f"{prefix}unparsed", finding, remedy)
+
+
+def _reward_without_gain(steps: Sequence[Row], evaluations: Sequence[Row]) -> Iterator[Diagnosis]:
+    latest = main_scores(evaluations[-1])
+    earliest = next(row for row in evaluations if latest.keys() <= main_scores(row).keys())
+    between = [
+        row for row in steps if earliest["step"] < row["step"] <= evaluations[-1]["step"] and row["reward"] is not None
+    ]
+    if (count := min(WINDOW, len(between) // 2)) < LEAST_STEPS:
+        return
+    first, last = between[:count], between[-count:]
+    before, after = fmean(earliest[key] for key in latest), fmean(latest.values())
+    rises = {key: _mean(last, key) - _mean(first, key) for key in last[-1] if key.startswith("reward")}
+    noise = (sum(variance(row["reward"] for row in part) for part in (first, last)) / count) ** 0.5
+    if rises.pop("reward") < max(REWARD_RISE, 3 * noise) or after - before > HELD_OUT_RISE or after >= MASTERED:
+        return
+    finding = (
+        f"The reward rose from {_mean(first, 'reward'):.2f} to {_mean(last, 'reward'):.2f}, but the held-out score "
+        f"did not: {before:.3f} at step {earliest['step']}, and {after:.3f} at step {evaluations[-1]['step']}."
+    )
+    term = max(rises, key=rises.__getitem__).removeprefix("reward/")
+    remedy = (
+        "The model fits its training samples or games their reward: read its rollouts, add samples, or set train.kl."
+        if term == "accuracy"
+        else f"The rise is mostly in the term {term}. Lower its weight: a task's terms have theirs in data.N.rewards."
+    )
+    yield Diagnosis("no_gain", finding, remedy)
+
+
+def _entropy_collapse(first: Sequence[Row], last: Sequence[Row]) -> Iterator[Diagnosis]:
+    before, after = _mean(first, "entropy"), _mean(last, "entropy")
+    if after < min(ENTROPY_LEFT * before, LOW_ENTROPY) and (accuracy := _mean(last, "reward/accuracy")) < 0.8:
+        finding = (
+            f"Entropy has collapsed, from {before:.2f} to {after:.3f} a token: the model has stopped trying other "
+            f"answers, at an accuracy of {accuracy:.2f}."
+        )
+        yield Diagnosis("entropy", finding, "Lower train.lr, or set train.entropy_bonus or train.kl.")
+
+
+def _mean(rows: Sequence[Row], key: str) -> float:
+    return fmean([row[key] for row in rows if row.get(key) is not None] or [0])
