@@ -1,5 +1,4 @@
-# UniVG-R1: grounding across several images, by a cold start on reasoning and then GRPO. The paper's difficulty weight
-# is not applied.
+# UniVG-R1: grounding across several images, by a cold start on reasoning and then GRPO.
 # Data: records with boxes in pixels, image_index, and reasoning for the cold start. GD-ML/UniVG-R1-data has its boxes
 # in thousandths, so convert them first.
 model: {name: Qwen/Qwen2-VL-7B-Instruct, activation_checkpointing: true}
@@ -14,4 +13,4 @@ train: {lr: 1.0e-6}
 stages:
   - train: {method: sft, steps: 1000, prompts_per_step: 32, lr: 5.0e-6}
     rollout: {max_new_tokens: 1024}
-  - train: {method: grpo, steps: 600, prompts_per_step: 16, kl: 0.04}
+  - train: {method: grpo, steps: 600, prompts_per_step: 16, kl: 0.04, difficulty_weight: true}

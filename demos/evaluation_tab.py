@@ -5,7 +5,6 @@ from functools import partial
 
 import gradio as gr
 
-from mmrl.report.answers import LEGEND
 from mmrl.report.changes import KINDS, changes, tally
 from mmrl.report.page import aside
 from mmrl.report.stored_run import StoredRun
@@ -39,7 +38,7 @@ def evaluation_tab(page: gr.Blocks, tab: gr.Tab, runs: Mapping[str, StoredRun]) 
         if kind not in found:
             return Listing([aside("These two steps scored no sample in common.")], [], str, "samples")
         draw = partial(runs[name].illustrator(second).case, titles=titles)
-        return Listing([tally(found), LEGEND], found[kind], draw, "samples")
+        return Listing([tally(found)], found[kind], draw, "samples")
 
     opened = gr.on([page.load, run.input], steps_of, run, [before, after], **QUICK)
     revisited = tab.select(steps_of, [run, before, after], [before, after], **QUICK)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from mmrl.errors import UserError
-from mmrl.models.manifest import Manifest, manifest_of, model_location
+from mmrl.models.manifest import Manifest, manifest_of, model_location, short_name
 from mmrl.plugins import class_name, is_trusted
 from mmrl.report.stored_run import StoredRun
 from mmrl.rollout.environment import InteractiveTask
@@ -60,7 +59,7 @@ class Model:
 
     @property
     def base_name(self) -> str:
-        return f"Base: {Path(self.base).name}" if self.base else ""
+        return f"Base: {short_name(self.base)}" if self.base else ""
 
     def manifest_for(self, choice: Choice) -> Manifest:
         """With the one dataset that the choice is asked like."""

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gradio as gr
 from starlette.datastructures import URL
@@ -50,8 +51,8 @@ def serving(
     with ExitStack() as held:
         scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="mmrl-demo-"))).resolve()
         held.enter_context(frames_kept_in(scratch / "frames"))
-        os.environ["GRADIO_TEMP_DIR"] = str(scratch / "uploads")  # its default is shared by all users of the machine
-        held.callback(os.environ.pop, "GRADIO_TEMP_DIR", None)
+        # Gradio's own folder is shared by all users of the machine, and only this variable moves it.
+        held.enter_context(mock.patch.dict(os.environ, GRADIO_TEMP_DIR=str(scratch / "uploads")))
         answerer = Answerer(overrides, scratch / "views")
         held.callback(answerer.close)
         page = build_page(models, runs, answerer, scratch).queue(max_size=MAX_WAITING, api_open=False)
@@ -65,7 +66,7 @@ def serving(
                 auth_message=f"The user name is {USER}.",
                 max_file_size=MAX_UPLOAD_MB * 2**20,
                 app_kwargs={"middleware": [Middleware(_Gate, any_host=bool(password))]},
-                theme=gr.themes.Base(primary_hue="indigo", neutral_hue="zinc"),
+                theme=gr.themes.Base(primary_hue="indigo", neutral_hue="zinc", font=["system-ui", "sans-serif"]),
                 css=STYLE + resources.files("mmrl.demos").joinpath("style.css").read_text(encoding="utf-8"),
                 footer_links=[],
                 prevent_thread_lock=True,

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.loading import attach_media
 from mmrl.errors import RunError, ScorerError, UserError, raise_problems
-from mmrl.report.answers import LEGEND, Illustrator
+from mmrl.report.answers import Illustrator, key_to
 from mmrl.report.page import aside, element, notice
 from mmrl.report.pictures import film, picture
 from mmrl.scoring.answer_row import Row, clip_of, question_row
@@ -44,7 +44,7 @@ class TryTab:
         example = gr.State(None)  # its number, until something is uploaded
         with gr.Row():
             with gr.Column(scale=2, min_width=300):
-                files = gr.File(label="Pictures, or one clip", file_count="multiple", elem_id="upload", height=130)
+                files = gr.File(label="Pictures, or one clip", file_count="multiple", elem_id="upload", height=150)
                 preview = panel("preview")
                 question = gr.Textbox(label="Question", elem_id="question", max_lines=6)
                 with gr.Accordion("Options to choose from", open=False):
@@ -54,8 +54,8 @@ class TryTab:
             with gr.Column(scale=5, min_width=300):
                 with gr.Row():
                     model = gr.Dropdown(list(self._models), value=first, label="Model", elem_id="model")
-                    beside = gr.Dropdown(label="Beside it", elem_id="beside")
-                    task = gr.Dropdown(label="Task", elem_id="task")
+                    beside = gr.Dropdown(list(self._besides(first)), label="Beside it", elem_id="beside")
+                    task = gr.Dropdown(list(self._models[first].choices), label="Task", elem_id="task")
                 answers = panel("answers", WELCOME)
 
         settings = [beside, task, question, examples, example, preview]
@@ -64,7 +64,12 @@ class TryTab:
         files.change(self._preview, [files, example], [preview, example], **QUICK)
         picked = examples.click(self._pick, model, [example, task, question, options, preview, files], **QUICK)
         inputs = [model, beside, task, files, example, question, options]
-        asking: dict[str, Any] = {"show_progress": "minimal", "concurrency_id": "models", "trigger_mode": "always_last"}
+        asking: dict[str, Any] = {
+            "show_progress": "minimal",
+            "concurrency_id": "models",
+            "trigger_mode": "always_last",
+            "scroll_to_output": True,
+        }
         gr.on([ask.click, question.submit], self._ask, inputs, answers, api_name="ask", **asking)
         picked.success(self._ask, inputs, answers, api_visibility="private", **asking)
 
@@ -139,9 +144,8 @@ class TryTab:
             for place, task, row in self._answerer.answers(request):
                 illustrator = Illustrator({"": task}, side=PICTURE_SIDE)
                 cards[place] = illustrator.answer(row | {"answer": label}, titles[place])
-                key = LEGEND if "<svg" in cards[place] or "track" in cards[place] else ""
                 known = illustrator.label({"answer": label}) if label is not None else ""
-                yield html(element("div", "answers pair", *cards.values()), key, known)
+                yield html(element("div", "answers pair", *cards.values()), key_to([*cards.values()]), known)
         except (UserError, RunError, ScorerError) as error:
             yield html(self._trouble(error))
 
@@ -156,7 +160,7 @@ class TryTab:
         sample = example_sample(shown[1]) if shown else uploaded_sample(files, task.timed)
         if not (question or usual):
             raise UserError("type a question")
-        if not sample.files and (task.spatial or task.timed):
+        if (task.spatial and not sample.images) or (task.timed and not sample.video):
             raise UserError(f"upload a {'clip' if task.timed else 'picture'} for this task")
         sample.question = question
         sample.options = tuple(filter(None, map(str.strip, options.splitlines())))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import gradio as gr
 
 from mmrl.errors import UserError
+from mmrl.report.answers import key_to
 from mmrl.report.page import aside, element, notice
 from mmrl.report.stored_run import StoredRun
 
@@ -55,8 +56,9 @@ def paged(name: str, listing: Callable[..., Listing], controls: list[Any], trigg
         start, end = number * PER_PAGE, min((number + 1) * PER_PAGE, len(cases))
         count = aside(f"{noun.capitalize()} {start + 1} to {end} of {len(cases)}" if cases else f"No such {noun}.")
         states = (gr.Button(visible=last > 0, interactive=works) for works in (number > 0, number < last))
-        return html(*intro, count, *map(draw, cases[start:end])), number, *states
+        drawn = list(map(draw, cases[start:end]))
+        return html(*intro, count, key_to(drawn), *drawn), number, *states
 
-    for move, events in ((None, triggers), (-1, [buttons[0].click]), (1, [buttons[1].click])):
-        inputs, outputs = [page, *controls], [view, page, *buttons]
-        gr.on(events, functools.partial(show, move), inputs, outputs, trigger_mode="always_last", **QUICK)
+    wiring = {"inputs": [page, *controls], "outputs": [view, page, *buttons], "trigger_mode": "always_last", **QUICK}
+    for move, listen in (*((None, own) for own in triggers), (-1, buttons[0].click), (1, buttons[1].click)):
+        listen(functools.partial(show, move), **wiring)

@@ -140,6 +140,9 @@ class Temporal(Task[Moments]):
         spans = map(view.model_span, sample.answer.spans)
         return ", ".join(" to ".join(write_time(time, self.clock) for time in span) for span in spans)
 
+    def read_logged(self, sample: Sample) -> Moments:
+        return Moments(read_spans(sample.answer["spans"] if isinstance(sample.answer, dict) else sample.answer))
+
     def draw(self, canvas: Canvas, answer: Moments) -> None:
         for span in answer.spans:
             canvas.span(span)

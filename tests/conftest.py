@@ -56,6 +56,13 @@ def made_once(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def showcase(made_once):
+    from showcase import make_showcase
+
+    return made_once("showcase", make_showcase)
+
+
+@pytest.fixture(scope="session")
 def chromium():
     try:
         find_programs()

@@ -1,8 +1,13 @@
 """A tiny model that gives known answers, a LoRA run on it, and a browser for looking at both."""
 
+import json
 import os
+import re
 from contextlib import contextmanager
+from html import unescape
+from pathlib import Path
 
+import httpx2
 from helpers import numbered_clip, tiny_config, wait_until, write_lines
 from PIL import ExifTags, Image
 from selenium import webdriver
@@ -116,3 +121,37 @@ def browser():
     options.set_capability("goog:loggingPrefs", {"performance": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as driver:
         yield Page(driver)
+
+
+class User:
+    """What the page does when someone asks, without a browser."""
+
+    def __init__(self, address, name="someone", **options):
+        self.http, self.name = httpx2.Client(base_url=address, timeout=120, trust_env=False, **options), name
+
+    def call(self, api_name, *data):
+        config = self.http.get("config").json()
+        index = next(own["id"] for own in config["dependencies"] if own["api_name"] == api_name)
+        return self.http.post(
+            "gradio_api/queue/join", json={"fn_index": index, "session_hash": self.name, "data": data}
+        )
+
+    def upload(self, path):
+        return self.http.post("gradio_api/upload", files={"files": (Path(path).name, Path(path).read_bytes())})
+
+    def join(self, paths, question="", task="colour (as trained)", model="tuned", beside="Nothing"):
+        files = [{"path": path, "meta": {"_type": "gradio.FileData"}} for path in paths]
+        return self.call("ask", model, beside, task, files, None, question, "")
+
+    def messages(self):
+        stream = self.http.get("gradio_api/queue/data", params={"session_hash": self.name}).text
+        return [json.loads(line[5:]) for line in stream.splitlines() if line.startswith("data:")]
+
+    def ask(self, *paths, **asked):
+        self.join([self.upload(path).json()[0] for path in paths], **asked).raise_for_status()
+        (final,) = (message for message in self.messages() if message["msg"] == "process_completed")
+        return final["output"]["data"][0]
+
+
+def responses(html):
+    return [unescape(text) for text in re.findall(r'class="response">([^<]*)', html)]

@@ -1,33 +1,69 @@
-"""Outside the checkout, a built wheel has everything that the quickstart needs."""
+"""Outside the checkout, a built wheel has everything that the quickstart, the tutorial and the demo need."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
-from helpers import ROOT
+import pytest
+from helpers import REAL_MODEL, ROOT, read_lines, run_to_end
+from showcase import User, responses
 
 SOURCES = ("mmrl", "tasks", "configs", "data", "demos")
 
 
-def test_the_wheel_is_whole_and_trains(tmp_path):
-    for name in SOURCES:
-        shutil.copytree(ROOT / name, tmp_path / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path / "source")
-    files = [path for name in SOURCES for path in (tmp_path / "source" / name).rglob("*.*")]
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "source"], check=True, capture_output=True
-    )
-    with zipfile.ZipFile(next((tmp_path / "source/dist").glob("*.whl"))) as wheel:
-        assert sum(name.startswith("mmrl/") for name in wheel.namelist()) == len(files)
-        wheel.extractall("site")
+@pytest.fixture(scope="session")
+def installed(made_once):
+    """The environment of a shell whose `mmrl` is the wheel's."""
 
-    program = "import mmrl.cli, mmrl.tasks; print(mmrl.tasks.__file__); mmrl.cli.main()"
+    def make(folder):
+        for name in SOURCES:
+            shutil.copytree(ROOT / name, folder / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
+        for name in ("pyproject.toml", "README.md", "LICENSE"):
+            shutil.copy(ROOT / name, folder / "source")
+        files = [path for name in SOURCES for path in (folder / "source" / name).rglob("*.*")]
+        run_to_end(sys.executable, "-m", "build", "--wheel", "--no-isolation", folder / "source")
+        (wheel,) = (folder / "source/dist").glob("*.whl")
+        run_to_end(
+            sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", folder / "site", wheel
+        )
+        with zipfile.ZipFile(wheel) as content:
+            assert sum(name.startswith("mmrl/") for name in content.namelist()) == len(files)
+
+    site = made_once("wheel", make) / "site"
+    path = os.pathsep.join([str(site / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PYTHONPATH": str(site), "PATH": path}
+    program = "import mmrl.demos, mmrl.tasks; print(mmrl.__file__, mmrl.demos.__file__, mmrl.tasks.__file__)"
+    assert all(file.startswith(str(site)) for file in run_to_end("python", "-c", program, env=environment).split())
+    return environment
+
+
+def test_the_quickstart_trains(installed):
     small = "model.name=tiny-smolvlm train.steps=1 data.0.train.generate=2 data.0.eval.generate=2"
-    command = [sys.executable, "-c", program, "train", "quickstart", *small.split()]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    printed = subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
-    assert printed.startswith(str(tmp_path / "site"))
+    printed = run_to_end("mmrl", "train", "quickstart", *small.split(), env=installed)
     assert "before 0." in printed and "Next: mmrl eval runs/quickstart --task counting" in printed
+
+
+def test_the_tutorial_s_commands_end_in_a_working_demo(installed):
+    """As they are written, but for a tiny model, smaller pictures and two steps."""
+    text = (ROOT / "docs/tutorial.md").read_text().replace(REAL_MODEL, "tiny-smolvlm")
+    (config,) = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
+    Path("parts.yaml").write_text(config.replace("steps: 40", "steps: 2").replace("262144", "16384"))
+    script, _, demo = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).rstrip().rpartition("\n")
+    printed = run_to_end("bash", "-ec", script, env=installed)
+    assert (
+        "faulty (30), good (30)" in printed and "difference" in printed and len(read_lines("predictions.jsonl")) == 20
+    )
+    assert all(Path(name).exists() for name in ("sheet.png", "runs/parts/report.html", "evals/report.html"))
+
+    with subprocess.Popen(demo.split(), env=installed, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            user = User(re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0])
+            answer = user.ask("parts/val/faulty/1.png", model="sorter", task="classification (as trained)")
+        finally:
+            server.terminate()
+    assert server.returncode == 0
+    assert responses(answer) == [read_lines("predictions.jsonl")[0]["response"].strip()]

@@ -13,7 +13,7 @@ from mmrl.evaluation.overrides import Overrides
 from mmrl.evaluation.scores import Scores, subgroups, summarise
 from mmrl.evaluation.target import Target
 from mmrl.models.loading import choose_device
-from mmrl.models.manifest import manifest_of
+from mmrl.models.manifest import manifest_of, short_name
 from mmrl.parallel.team import Team, joined
 from mmrl.parallel.watchdog import watched
 from mmrl.report.answers import Illustrator
@@ -65,6 +65,7 @@ def run_evaluation(model: str, target: Target, baseline: str | None, overrides: 
 def _respond(
     respondent: Respondent, name: str, target: Target, dataset: Dataset, out: Path, team: Team
 ) -> tuple[Path, list[Transcript]]:
-    short = Path(name).resolve().parent.name if Path(name).name == "final" else Path(name).resolve().name
-    path = out / re.sub(r"[^\w.+-]+", "_", f"{short}-{target.name}-{respondent.fingerprint(dataset.samples)}.jsonl")
+    path = out / re.sub(
+        r"[^\w.+-]+", "_", f"{short_name(name)}-{target.name}-{respondent.fingerprint(dataset.samples)}.jsonl"
+    )
     return path, respondent.respond(dataset.samples, path, team)

@@ -69,6 +69,12 @@ def model_location(name: str | Path) -> str:
     return str(folder)
 
 
+def short_name(model: str) -> str:
+    """A final model is known by its run."""
+    path = Path(model).resolve()
+    return path.parent.name if path.name == "final" else path.name
+
+
 @functools.cache
 def _hub_location(name: str) -> str:
     """A model that mmrl saved and its user uploaded is fetched whole, so that its manifest counts."""

@@ -1,12 +1,14 @@
 """Questions and answers within a page, from the rows that runs store."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from markupsafe import Markup
 
+from mmrl.console import say_once
 from mmrl.datasets.sample import IMAGE_MARK, Sample
 from mmrl.errors import UserError
 from mmrl.media.drawing import Canvas
@@ -21,7 +23,7 @@ from mmrl.scoring.choices import with_options
 from mmrl.scoring.task import Task
 from mmrl.scoring.transcript import Exchange, Transcript
 
-LEGEND = legend({"Label": "var(--label)", "Prediction": "var(--prediction)", "Tool call": "var(--step)"})
+LAYERS = {"label": "Label", "prediction": "Prediction", "step": "Tool call"}
 ORIGINS = {"reference": "Reference", "replay": "Replayed", "buffer": "From the buffer", "shuffled": "Shuffled frames"}
 FLAGS = {"truncated": "cut off", "masked": "not trained", "dropped": "filtered out"}
 ENDINGS = {"over_turn": "ran out of turns", "failed": "its environment failed"}
@@ -74,17 +76,20 @@ class Illustrator:
                 parts.append(self.media(row, {"step": calls, "prediction": self._drawn(row, "prediction")}))
             parts += [self._tool_call(row, number, exchange) for number, exchange in enumerate(exchanges[:-1], 1)]
             parts.append(_response(exchanges[-1]))
-        return element("article", "answer", *parts, *map(aside, _facts(row, isinstance(task, InteractiveTask))))
+        return element(
+            "article", "answer", *parts, *map(aside, _facts(row, isinstance(task, InteractiveTask))), _credit(row)
+        )
 
     def _drawn(self, row: Row, key: str) -> Canvas:
-        """A stored label or prediction is read back as a record's answer is."""
         canvas, task = Canvas(), self.tasks.get(row["dataset"])
         if task and (task.spatial or task.timed) and not isinstance(task, InteractiveTask) and row.get(key) is not None:
             try:
                 size = image_size(self.locate(row["images"][row.get("image_index", -1)])) if row["images"] else None
-                task.draw(canvas, task.read_answer(Sample(row["id"], row["question"], row[key], size=size)))
-            except (ValueError, UserError):  # its text still shows it
-                return Canvas()
+                task.draw(canvas, task.read_logged(Sample(row["id"], row["question"], row[key], size=size)))
+            except UserError:  # the picture is missing, which is said where it would be
+                pass
+            except Exception:  # a task's slip in drawing must not cost a finished run its report
+                say_once(f"Warning: {type(task).__name__} cannot draw a stored {key}. See its read_logged and draw.")
         return canvas
 
     def _tool_call(self, row: Row, number: int, exchange: Exchange) -> Markup:
@@ -98,7 +103,9 @@ class Illustrator:
         if isinstance(point, list) and len(point) == 2 and all(isinstance(value, int | float) for value in point):
             canvas.point(Point(*point))
         shown = [self._view({}, {"image": path}, {"prediction": canvas}) for path in screens[-1:]]
-        return element("div", "turn", *shown, _response(exchange), aside(exchange.error) if exchange.error else "")
+        return element(
+            "div", "turn action", *shown, _response(exchange), aside(exchange.error) if exchange.error else ""
+        )
 
     def _view(self, row: Row, view: Mapping[str, Any], layers: Layers | None = None) -> Markup:
         try:
@@ -111,6 +118,14 @@ class Illustrator:
 
     def _clip(self, row: Row, span: Sequence[float] | None = None) -> Clip:
         return clip_of(row, span)._replace(path=self.locate(row["video"]["path"]))
+
+
+def key_to(parts: Sequence[str]) -> Markup:
+    """A legend of the colours that are drawn in these."""
+    drawn = [
+        style for style in LAYERS if any(re.search(f'<(svg class="|div class="track ){style}', own) for own in parts)
+    ]
+    return legend({LAYERS[style]: f"var(--{style})" for style in drawn}) if drawn else Markup()
 
 
 def _calls(exchanges: Sequence[Exchange]) -> Canvas:
@@ -144,22 +159,30 @@ def _facts(row: Row, interactive: bool) -> Iterator[str]:
         yield "An action could not be read" if interactive else "No answer could be read"
     elif not interactive and (prediction := _written(row["prediction"])) != row["response"].strip():
         yield f"Read as {prediction}"
-    if "terms" in row:
-        terms = ", ".join(f"{name} {_number(value)}" for name, value in row["terms"].items())
-        yield f"Reward {_number(row['reward'])} ({terms})"
-    if "advantage" in row:
-        yield f"Advantage {row['advantage']:+.2f}"
     flags = [text for key, text in FLAGS.items() if row.get(key)]
     if flags := flags + [text for key, text in ENDINGS.items() if row.get("episode", {}).get("ending") == key]:
         yield ", ".join(flags).capitalize()
+
+
+def _credit(row: Row) -> Markup:
+    if "terms" not in row:
+        return Markup()
+    advantage = f", advantage {row['advantage']:+.2f}" if "advantage" in row else ""
+    terms = ", ".join(f"{name} {_number(value)}" for name, value in row["terms"].items())
+    return element("p", "credit", f"Reward {_number(row['reward'])}{advantage}") + aside(terms)
 
 
 def _number(value: float | None) -> str:
     return "missing" if value is None else f"{round(value, 2):g}"
 
 
+def _rounded(value: float) -> float:
+    return round(value) if abs(value) >= 100 or value.is_integer() else float(f"{value:.3g}")
+
+
 def _written(value: Any) -> str:
-    if not isinstance(value, str):
-        rounded = json.loads(json.dumps(value), parse_float=lambda text: json.loads(f"{float(text):.5g}"))
+    if isinstance(value, list | dict):  # coordinates need few digits, but a number's may decide its reward
+        rounded = json.loads(json.dumps(value), parse_float=lambda text: _rounded(float(text)))
         value = json.dumps(rounded, ensure_ascii=False)
-    return str(value if len(value) <= MAX_VALUE_CHARACTERS else f"{value[:MAX_VALUE_CHARACTERS]} …")
+    text = f"{value:.15g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= MAX_VALUE_CHARACTERS else f"{text[:MAX_VALUE_CHARACTERS]} …"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from markupsafe import Markup
 
-from mmrl.report.answers import LEGEND, Illustrator
+from mmrl.report.answers import Illustrator, key_to
 from mmrl.report.page import aside, element, heading
 from mmrl.scoring.answer_row import Row, is_right
 from mmrl.scoring.rubric import CORRECT
@@ -33,10 +33,10 @@ def tally(found: Changes) -> Markup:
 
 def examples(found: Changes, illustrator: Illustrator, titles: Sequence[str]) -> list[str]:
     """A few of each kind, spread over the data."""
-    parts: list[str] = [tally(found), LEGEND]
+    parts: list[str] = []
     for kind, cases in found.items():
-        if cases and (kind != "Still right" or len(parts) == 2):
+        if cases and (kind != "Still right" or not parts):
             shown = cases[:: -(-len(cases) // EXAMPLES)]
             parts.append(heading(f"{kind}: {len(shown)} of {len(cases)}", 3))
             parts += [illustrator.case(rows, titles[-len(rows) :]) for rows in shown]
-    return parts
+    return [tally(found), key_to(parts), *parts]

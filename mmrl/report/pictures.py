@@ -18,7 +18,6 @@ from mmrl.report.page import element
 
 Layers = Mapping[str, Canvas]  # by their style: label, prediction or step
 FILM_FRAMES, FRAME_SIDE = 8, 200
-TALLEST_REM = 30
 _frame_store = functools.cache(FrameStore)
 
 
@@ -28,12 +27,13 @@ def picture(path: str, side: int, layers: Layers | None = None, region: Box | No
     parts: list[str] = [Markup('<img alt="" src="{}">').format(source)]
     for style, canvas in (layers or {}).items():
         frame = Markup('<svg class="{}" viewBox="0 0 {:d} {:d}" preserveAspectRatio="none">{}</svg>')
-        parts.append(frame.format(style, *size, Markup().join(_shapes(canvas))))
+        parts += [frame.format(style, *size, shapes)] if (shapes := Markup().join(_shapes(canvas))) else []
         tag = Markup('<span class="tag {}" style="left: {:.2%}; top: max({:.2%}, {})">{}</span>')
         least = "1rem" if style == "label" else "0rem"  # a label's text stands above its corner
         parts += [tag.format(style, x / size.width, y / size.height, least, text) for (x, y), text in canvas.tags]
-    widest = min(TALLEST_REM * size.width / size.height, 100)
-    return Markup('<div style="max-width: {:.1f}rem">{}</div>').format(widest, element("div", "picture", *parts))
+    return Markup('<div class="picture" style="--aspect: {:.4f}">{}</div>').format(
+        size.width / size.height, Markup().join(parts)
+    )
 
 
 def film(clip: Clip, layers: Layers | None = None, count: int = FILM_FRAMES) -> Markup:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from mmrl.report.answers import LEGEND
+from mmrl.report.answers import key_to
 from mmrl.report.changes import changes, examples
 from mmrl.report.curves import curves, diagnoses, time_by_phase
 from mmrl.report.page import aside, heading, paragraph, table, write_page
@@ -25,7 +25,10 @@ def write_run_report(run: StoredRun, gains: Sequence["Gain"]) -> None:
         parts += [heading("Before and after"), aside("Greedy answers on held-out samples, with 95% intervals.")]
     for gain in gains:
         header, *rows = gain.scores.table(f"step {last}", f"step {gain.since}")
-        parts += [heading(f"{gain.dataset}: {gain.scores.count} samples", 3), table(header, rows)]
+        parts += [
+            heading(f"{gain.dataset}, {gain.scores.count} samples{' (the last stage alone)' if gain.since else ''}", 3),
+            table(header, rows),
+        ]
     parts += [heading("Curves"), curves([run]), heading("Time by phase"), time_by_phase(metrics)]
 
     if after := run.rollouts("eval", last):
@@ -37,5 +40,6 @@ def write_run_report(run: StoredRun, gains: Sequence["Gain"]) -> None:
         ]
     if not run.stages[-1].train.imitates:
         groups = sorted(groups_of(run.rollouts("step", last)), key=lambda rows: rows[0]["tied"])[:GROUPS]
-        parts += [heading("Rollouts of the last step"), LEGEND, *map(run.illustrator(last).case, groups)]
+        cases = list(map(run.illustrator(last).case, groups))
+        parts += [heading("Rollouts of the last step"), key_to(cases), *cases]
     write_page(run.folder.report, "run", f"Run {run.name}", parts)

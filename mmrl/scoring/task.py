@@ -156,6 +156,10 @@ class Task(ABC, Generic[Prediction]):
         """Draw an answer or a prediction."""
         canvas.caption(str(answer))
 
+    def read_logged(self, sample: Sample) -> Any:
+        """For `draw`: `sample.answer` is a label or a prediction, as a run's files hold it."""
+        return self.read_answer(sample)
+
     def generate(self, rng: random.Random) -> Example:
         """Make up a sample, using no randomness but `rng`."""
         raise UserError(f"task {type(self).__name__} has no generator")
