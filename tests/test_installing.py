@@ -37,7 +37,9 @@ def installed(made_once):
     path = os.pathsep.join([str(site / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PYTHONPATH": str(site), "PATH": path}
     program = "import mmrl.demos, mmrl.tasks; print(mmrl.__file__, mmrl.demos.__file__, mmrl.tasks.__file__)"
-    assert all(file.startswith(str(site)) for file in run_to_end("python", "-c", program, env=environment).split())
+    assert all(
+        file.startswith(str(site)) for file in run_to_end("python", "-P", "-c", program, env=environment).split()
+    )
     return environment
 
 

@@ -10,7 +10,6 @@ from reference import assert_same_gradients, make_groups, make_policy, make_prom
 
 from mmrl.parallel.sharding import shard
 from mmrl.parallel.team import joined
-from mmrl.parallel.watchdog import watched
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.training.learner import Learner
 
@@ -32,7 +31,7 @@ def groups_for(policy, folder):
     return [*groups, tied, several]
 
 
-with watched() as watchdog, joined(torch.device("cpu"), watchdog) as (team, _):
+with joined(torch.device("cpu")) as (team, *_):
     for model in MODELS:
         policy, config = make_policy(model, train={"micro_batch_tokens": 100})
         groups = groups_for(policy, Path(sys.argv[1]) / str(team.rank))

@@ -21,7 +21,6 @@ from mmrl.media.video import Clip
 from mmrl.models.loading import choose_device
 from mmrl.models.manifest import Manifest, TrainedTask, manifest_of
 from mmrl.parallel.team import joined
-from mmrl.parallel.watchdog import watched
 from mmrl.plugins import is_trusted
 from mmrl.rollout.environment import InteractiveTask
 
@@ -49,7 +48,7 @@ def run_prediction(
     prepare_unlabelled(dataset, respondent, trained, own_question=bool(question))
 
     partial = out.with_name(f"{out.name}.{respondent.fingerprint(dataset.samples)}{files.PARTIAL}")
-    with watched() as watchdog, joined(choose_device(respondent.model), watchdog) as (team, _):
+    with joined(choose_device(respondent.model)) as (team, *_):
         transcripts = respondent.respond(dataset.samples, partial, team)
     rows = [
         {

@@ -15,7 +15,6 @@ from mmrl.evaluation.target import Target
 from mmrl.models.loading import choose_device
 from mmrl.models.manifest import manifest_of, short_name
 from mmrl.parallel.team import Team, joined
-from mmrl.parallel.watchdog import watched
 from mmrl.report.answers import Illustrator
 from mmrl.report.evaluation import write_evaluation_report
 from mmrl.rollout.environment import InteractiveTask
@@ -32,7 +31,7 @@ def run_evaluation(model: str, target: Target, baseline: str | None, overrides: 
     for respondent in filter(None, (ours, theirs)):
         respondent.check(dataset.samples)
 
-    with watched() as watchdog, joined(choose_device(ours.model), watchdog) as (team, _):
+    with joined(choose_device(ours.model)) as (team, *_):
         path, transcripts = _respond(ours, model, target, dataset, out, team)
         their_transcripts = _respond(theirs, str(baseline), target, dataset, out, team)[1] if theirs else []
     grades = list(map(ours.grade, dataset.samples, transcripts))

@@ -67,6 +67,8 @@ class Mixture:
         return list((weights / weights.sum()).tolist())
 
     def draw(self) -> Draw:
+        if not self._settings.adapts:
+            return self._next_of(self._due())
         while True:
             rng = np.random.default_rng([*self._seed, len(self.arms), sum(self.drawn), 1])
             draw = self._next_of(

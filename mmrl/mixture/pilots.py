@@ -1,7 +1,6 @@
 """A search's folder: its pilots' configs, their runs, and what each scored."""
 
 import hashlib
-import os
 import shutil
 import sys
 import time
@@ -15,7 +14,7 @@ import yaml
 
 from mmrl import files
 from mmrl.console import say
-from mmrl.guarded import Guarded
+from mmrl.guarded import Guarded, child_environment
 from mmrl.training.run_folder import RunFolder
 
 Train = Callable[[Path, Path], None]  # trains a config, with its output going to a log
@@ -38,8 +37,8 @@ def in_own_process(processes: int) -> Train:
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"] if processes > 1 else []
 
     def train(config: Path, log: Path) -> None:
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        with closing(Guarded([sys.executable, *launcher, "-m", "mmrl", "train", str(config)], environment, log)) as run:
+        command = [sys.executable, *launcher, "-m", "mmrl", "train", str(config)]
+        with closing(Guarded(command, child_environment(), log)) as run:
             while run.running:
                 time.sleep(0.1)
 

@@ -85,7 +85,7 @@ class Search:
             self._begin()
             if self._lacks_start():
                 return [self._pilots.write(COLD_START, self._template.cold_start())]
-            due = self._unfinished(self._first) or self._unfinished(self._later_pilots(self._scored(self._first))[0])
+            due = self._unfinished(self._first) or self._unfinished(self._later_pilots(self._scored(self._first)))
             return [self._pilots.write(pilot.name, self._config(pilot)) for pilot in due]
 
     def run(self) -> SearchResult:
@@ -98,8 +98,9 @@ class Search:
                 if self._lacks_start():
                     raise RunError(f"the stages before the last have failed. Their log is {log}.")
             first = self._scored(self._first)
-            later_pilots, fit = self._later_pilots(first)
-            result = self._conclude(first, self._scored(later_pilots), fit)
+            later = self._scored(self._later_pilots(first))
+            fit = fit_scores(self._template.names, *_arrays(first))
+            result = self._conclude(first, later, fit)
             self._write(result, first, fit)
             return result
 
@@ -111,7 +112,7 @@ class Search:
         data, _ = prepare(self._plan, self.folder / "data", self.folder / "views")
         close_tasks([entry for stage in data for entry in stage])
         template.check_targets(data[-1])
-        self._metric_of = {entry.name: f"eval/{entry.name}/{entry.rubric.task.main_metric}" for entry in data[-1]}
+        self._metric_of = {entry.name: entry.score_key for entry in data[-1]}
         learned = [RunFolder.essence(stage) for stage in self._plan.stages]
         lengths = [stage.train.steps for stage in self._plan.stages[:-1]], template.steps
         identity = hashlib.sha256(repr((learned, lengths, fingerprints(self._plan, data))).encode()).hexdigest()
@@ -151,7 +152,7 @@ class Search:
             )
         return scored
 
-    def _later_pilots(self, first: list[Scored]) -> tuple[list[Pilot], Fit]:
+    def _later_pilots(self, first: list[Scored]) -> list[Pilot]:
         if len(first) < MIN_RUNS:
             raise RunError(
                 f"only {len(first)} pilots have finished. The others' logs are in {self._start.parent}. "
@@ -166,8 +167,7 @@ class Search:
         blends = list(zip(HEURISTICS, self._rules_of_thumb(first), strict=True))
         blends += [(f"candidate-{n}", own) for n, own in enumerate(candidates[1:], 1) for _ in range(settings.repeats)]
         seed = self._plan.stages[0].seed + LATER_SEEDS
-        pilots = [Pilot(kind, blend(names, own), seed + index) for index, (kind, own) in enumerate(blends)]
-        return pilots, fit_scores(names, weights, scores)
+        return [Pilot(kind, blend(names, own), seed + index) for index, (kind, own) in enumerate(blends)]
 
     def _rules_of_thumb(self, first: list[Scored]) -> list[Array]:
         """In-distribution targets are those of the datasets that are trained on."""

@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 Array = NDArray[np.float64]
 Verdict = Literal["better", "like uniform", "noise", "too few runs"]
 
+MAX_DATASETS = 30
 MIN_RUNS = 4
 FOLDS = 10
 PERMUTATIONS = 999

@@ -10,9 +10,9 @@ import numpy as np
 from mmrl.console import say
 from mmrl.datasets.tables import read_rows
 from mmrl.errors import UserError, brief, suggestion
-from mmrl.mixture.surrogate import MIN_RUNS, Array
+from mmrl.mixture.surrogate import MAX_DATASETS, MIN_RUNS, Array
 
-MAX_RUNS, MAX_DATASETS = 500, 30
+MAX_RUNS = 500
 ROUNDING = 0.025  # how far from 1 a row's rounded weights may add up
 LABEL_COLUMN = re.compile(r"(run|pilot)([ _]?(id|name))?|id|name|seed|index|notes?|comments?|unnamed: \d+", re.I)
 NUMBER = re.compile(r"([+-]?(?:\d{1,12}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d\d?)?)\s*(%?)", re.I)

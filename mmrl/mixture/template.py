@@ -7,10 +7,10 @@ from typing import Any
 from mmrl.config.plan import Plan
 from mmrl.config.schema import Config
 from mmrl.errors import UserError, suggestion
+from mmrl.mixture.surrogate import MAX_DATASETS
 from mmrl.training.data import TaskData, on_disk
 
 TEST = r"test(a|b|set|mini|dev|ing|\d+)?"
-MAX_DATASETS = 30
 
 
 class Template:
@@ -20,7 +20,7 @@ class Template:
         self.plan = plan
         self.stage = stage = plan.stages[-1]
         self._folder = folder.absolute()
-        self.datasets = datasets = dict(zip(stage.dataset_names, stage.data, strict=True))
+        datasets = dict(zip(stage.dataset_names, stage.data, strict=True))
         self.names = [name for name, own in datasets.items() if own.weight]
         evaluated = {name: own.eval for name, own in datasets.items() if own.eval}
         self.targets = plan.search.targets or dict.fromkeys(evaluated, 1.0)

@@ -25,7 +25,7 @@ class Backbone:
         self._device = policy.device
         self._family = family
         self._placeholder_ids = torch.tensor(family.placeholder_ids, device=policy.device)
-        self.dtype = torch.bfloat16 if policy.bfloat16 else torch.float32
+        self.dtype = policy.dtype
         self._packs = HalfPacks()
         self.vision = VisionEncoder(policy, family, cache_mb)
         self.decoder = policy.model.get_decoder()

@@ -35,6 +35,7 @@ class Policy:
         self.adapter = adapter  # peft's wrapper around `model`, or None
         self.base, self._base_stamp = base, weights_stamp(base) if adapter else None
         self.bfloat16 = bfloat16
+        self.dtype = torch.bfloat16 if bfloat16 else torch.float32  # to compute in
         self.device = device
         self.sharded = False
         # The learner's passes go through this, so that sharded weights are whole during them.

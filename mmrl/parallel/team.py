@@ -16,7 +16,7 @@ from accelerate import PartialState
 
 from mmrl.errors import RunError, UserError
 from mmrl.parallel.heartbeat import heartbeat
-from mmrl.parallel.watchdog import Watchdog
+from mmrl.parallel.watchdog import Watchdog, watched
 
 Item = TypeVar("Item")
 # The others wait while the main process checks a large dataset for the first time. The heartbeat notices a loss.
@@ -92,15 +92,16 @@ def launcher_shards() -> bool:
 
 
 @contextmanager
-def joined(device: torch.device, watchdog: Watchdog) -> Iterator[tuple[Team, torch.device]]:
-    """This process among those that torchrun or accelerate launched, and its own device of that kind."""
+def joined(device: torch.device) -> Iterator[tuple[Team, torch.device, Watchdog]]:
+    """This process among those that torchrun or accelerate launched, its own device of that kind, and its watchdog."""
     launcher_shards()  # for its effect on loading
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Team(), device
-        return
-    state = PartialState(cpu=device.type == "cpu", timeout=PATIENCE)
-    team = Team(state.process_index, state.num_processes, state.local_process_index).apart()
-    # A thread of gloo's that is still letting go of its last tensor when Python shuts down aborts the process.
-    atexit.register(time.sleep, 0.5)
-    with heartbeat(watchdog):
-        yield team, state.device
+    with watched() as watchdog:
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            yield Team(), device, watchdog
+            return
+        state = PartialState(cpu=device.type == "cpu", timeout=PATIENCE)
+        team = Team(state.process_index, state.num_processes, state.local_process_index).apart()
+        # A thread of gloo's that is still letting go of its last tensor when Python shuts down aborts the process.
+        atexit.register(time.sleep, 0.5)
+        with heartbeat(watchdog):
+            yield team, state.device, watchdog

@@ -34,6 +34,11 @@ class TaskData:
     think_share: float = 0.0
     whole_holdout: Dataset | None = None  # where `eval` is only the part that no earlier stage has seen
 
+    @property
+    def score_key(self) -> str:
+        """Of its main metric, in a run's metrics."""
+        return f"eval/{self.name}/{self.rubric.task.main_metric}"
+
     def training_rubric(self, rng: random.Random) -> Rubric:
         return self.rubric_in("think" if rng.random() < self.think_share else "direct")
 
@@ -60,11 +65,11 @@ def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
 
 
 def _warn_of_overlap(entries: list[TaskData]) -> None:
-    """Two datasets may be cut from one pool of images."""
-    for entry, other in itertools.permutations(entries, 2):
+    """Also across datasets, which may be cut from one pool of images."""
+    for entry, other in itertools.product(entries, repeat=2):
         if entry.eval and other.train.samples and (leaked := shared_images(other.train.samples, entry.eval.samples)):
-            overlap = f"{len(leaked)} eval samples overlap with {other.name}'s train"
-            say(f"Warning: {entry.name}: {overlap}, first {leaked[0].where}")
+            train = "train" if other is entry else f"{other.name}'s train"
+            say(f"Warning: {entry.name}: {len(leaked)} eval samples overlap with {train}, first {leaked[0].where}")
 
 
 def _apart_from(entry: TaskData, earlier: list[TaskData]) -> TaskData:
@@ -167,8 +172,6 @@ def _load(name: str, settings: DatasetSettings, config: Config, generated: Path,
     for side, dataset in (("train", train), ("eval", held_out)):
         for flaw, count in dataset.flaws.items() if dataset else ():
             say(f"{name} ({side}): {flaw}: {count}")
-    if held_out and (overlap := shared_images(train.samples, held_out.samples)):
-        say(f"Warning: {name}: {len(overlap)} eval samples overlap with train, first {overlap[0].where}")
     if settings.think_share is None:
         return TaskData(name, rubric, train, held_out, eval_source)
     other_style = Rubric(settings.model_copy(update={"style": "think" if settings.style == "direct" else "direct"}))

@@ -16,7 +16,6 @@ from mmrl.judge.judge import Judge
 from mmrl.models.loading import choose_device, load_policy
 from mmrl.parallel.sharding import shard
 from mmrl.parallel.team import joined, launcher_shards
-from mmrl.parallel.watchdog import watched
 from mmrl.report.run import write_run_report
 from mmrl.report.stored_run import StoredRun
 from mmrl.rollout.environment import InteractiveTask
@@ -40,8 +39,7 @@ def run_training(plan: Plan) -> TrainingResult:
     check_trackers(first.trackers)
     wants_shards = launcher_shards() or first.parallel == "fsdp"
     with ExitStack() as held:
-        watchdog = held.enter_context(watched())
-        team, device = held.enter_context(joined(choose_device(first.model), watchdog))
+        team, device, watchdog = held.enter_context(joined(choose_device(first.model)))
         team.on_main(lambda: held.enter_context(run.locked()))
         team.on_main(lambda: run.check_config(plan))
         prepared = team.on_main(lambda: prepare(plan, run.generated, run.views))

@@ -113,8 +113,7 @@ class Stage:
 
     def score(self, metrics: Row) -> float | None:
         """What decides the best checkpoint: the mean of the eval sets' main metrics."""
-        keys = [f"eval/{entry.name}/{entry.rubric.task.main_metric}" for entry in self.data]
-        values = [metrics[key] for key in keys if key in metrics]
+        values = [metrics[entry.score_key] for entry in self.data if entry.score_key in metrics]
         return fmean(values) if values else None
 
     def label(self, step: int) -> Row:

@@ -14,6 +14,7 @@ from mmrl.models.family import Family
 from mmrl.parallel.team import Team
 from mmrl.rollout.vllm.client import CONNECTIONS, Client
 from mmrl.rollout.vllm.sampler import Reply, Request, VllmSampler
+from mmrl.rollout.vllm.server import flag
 from mmrl.rollout.vllm.support import REQUIRED_ARGUMENTS
 from mmrl.rollout.vllm.weights import Weights
 
@@ -22,19 +23,23 @@ class ServerSampler(VllmSampler):
     """Of the processes that use one server, the one that `controls` it changes its weights."""
 
     def __init__(
-        self, family: Family, on_cpu: bool, bfloat16: bool, client: Client, team: Team, controls: bool
+        self,
+        family: Family,
+        on_cpu: bool,
+        bfloat16: bool,
+        client: Client,
+        team: Team,
+        controls: bool,
+        weights: Weights | None = None,
     ) -> None:
         super().__init__(family, on_cpu, torch.bfloat16 if bfloat16 else torch.float32)
         self._client = client
         self._team = team
         self._controls = controls
-        self._weights: Weights | None = None
+        self._weights = weights
         self._adapter: str | None = None
         self._last_folder: Path | None = None
         self._run_name = team.gather(uuid.uuid4().hex[:8])[0]  # a name that the server has seen keeps its old adapter
-
-    def follow(self, weights: Weights) -> None:
-        self._weights = weights
 
     def adopt(self, base: str, lora_rank: int | None) -> None:
         """Check a server that someone else started, and undo what an earlier run has left on it."""
@@ -46,9 +51,7 @@ class ServerSampler(VllmSampler):
         model, adapters = config["model_config"], config["lora_config"]
         served = model | model["multimodal_config"] if model["multimodal_config"] else model
         flags = [
-            f"--{name} {value}".replace("_", "-", name.count("_")) if value else f"--no-{name}".replace("_", "-")
-            for name, value in REQUIRED_ARGUMENTS.items()
-            if served.get(name) != value
+            w for name, value in REQUIRED_ARGUMENTS.items() if served.get(name) != value for w in flag(name, value)
         ]
         if lora_rank and not (adapters and adapters["max_lora_rank"] >= lora_rank):
             flags.append(f"--enable-lora --max-lora-rank {lora_rank}")

@@ -1,7 +1,6 @@
 """Starting `vllm serve` on loopback, behind a key, so that it ends with this process."""
 
 import json
-import os
 import re
 import secrets
 import socket
@@ -14,7 +13,7 @@ from typing import Any
 
 from mmrl.config.schema import VllmSettings
 from mmrl.errors import UserError
-from mmrl.guarded import Guarded
+from mmrl.guarded import Guarded, child_environment
 from mmrl.rollout.vllm.client import Client
 
 HOST = "127.0.0.1"
@@ -37,14 +36,14 @@ def serving(base: str, arguments: dict[str, Any], settings: VllmSettings, log: P
     reserved.bind((HOST, 0))
     port = reserved.getsockname()[1]
     url, key = f"http://{HOST}:{port}", secrets.token_urlsafe()
-    environment = {name: value for name, value in os.environ.items() if not LAUNCHER_VARIABLE.fullmatch(name)}
-    environment |= SERVER_VARIABLES | {"VLLM_API_KEY": key, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = {name: value for name, value in child_environment().items() if not LAUNCHER_VARIABLE.fullmatch(name)}
+    environment |= SERVER_VARIABLES | {"VLLM_API_KEY": key}
     environment.pop("VLLM_ENABLE_V1_MULTIPROCESSING", None)
     if settings.devices:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, settings.devices))
     own = {"host": HOST, "port": port, "middleware": "mmrl.rollout.vllm.guard.require_key"}
     own |= {"api_server_count": 1, "disable_uvicorn_access_log": True}
-    flags = [word for name, value in (own | arguments).items() for word in _flag(name, value)]
+    flags = [word for name, value in (own | arguments).items() for word in flag(name, value)]
     log.parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main", "serve", base, *flags]
     with reserved, closing(Guarded(command, environment, log)) as process:
@@ -59,7 +58,7 @@ def serving(base: str, arguments: dict[str, Any], settings: VllmSettings, log: P
         yield url, key
 
 
-def _flag(name: str, value: Any) -> list[str]:
+def flag(name: str, value: Any) -> list[str]:
     name = name.replace("_", "-")
     if isinstance(value, bool):
         return [f"--{name}" if value else f"--no-{name}"]

@@ -27,7 +27,7 @@ class Weights:
         self._team = team
         self._folder = folder.absolute()
         self._versions = itertools.count(1)
-        self.dtype = torch.bfloat16 if policy.bfloat16 else torch.float32
+        self.dtype = policy.dtype
         self.lora_rank = None
         if policy.adapter:
             config, on_cpu = policy.adapter.peft_config["default"], policy.device.type == "cpu"
