@@ -46,6 +46,7 @@ class Answerer:
         self._overrides = overrides
         self._views = views
         self._thread = ThreadPoolExecutor(1)
+        self._locations: dict[str, str] = {}
         self._respondents: dict[object, Respondent] = {}
         self._policies: dict[object, Policy] = {}
 
@@ -74,6 +75,7 @@ class Answerer:
 
     def _answer_both(self, request: Request, tell: Tell) -> None:
         model, choice, sample = request.model, request.choice, request.sample
+        self._follow(model)
         manifest, ours = model.manifest_for(choice), self._respondent(model, choice)
         prepare_unlabelled(Dataset([sample]), ours, trained_task(manifest, choice.task), request.own_question)
         policy = self._policy(ours)
@@ -88,12 +90,22 @@ class Answerer:
             _answer(0, theirs, self._policy(theirs), sample, tell)
         _answer(1, ours, policy, sample, tell)
 
+    def _follow(self, model: Model) -> None:
+        """When a run has saved a newer checkpoint, all that was loaded makes way, so that memory does not grow."""
+        if self._locations.setdefault(model.name, location := model.location) != location:
+            self._locations, self._respondents, self._policies = {model.name: location}, {}, {}
+
     def _respondent(self, model: Model, choice: Choice) -> Respondent:
         if (key := (model.name, choice)) not in self._respondents:
             free = {"template": "{question}", "style": "direct", "max_new_tokens": FREE_TOKENS, "tools": ["none"]}
             overrides = self._overrides.model_copy(update=free if choice.is_free else {})
             self._respondents[key] = Respondent.of(
-                model.location, choice.task, choice.options, overrides, model.manifest_for(choice), self._views
+                self._locations[model.name],
+                choice.task,
+                choice.options,
+                overrides,
+                model.manifest_for(choice),
+                self._views,
             )
         return self._respondents[key]
 
@@ -105,7 +117,7 @@ class Answerer:
 
 def _answer(place: int, respondent: Respondent, policy: Policy, sample: Sample, tell: Tell) -> None:
     harness, rubric, sampler = respondent.harness, respondent.rubric, local_sampler(policy)
-    episode, question = harness.episode(rubric, sample), question_row("", sample)
+    episode, question = harness.episode(rubric, sample), question_row("", rubric.task, sample)
     ids: list[int] = []
 
     def watch(offset: int, tokens: Tensor) -> None:

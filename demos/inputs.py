@@ -43,7 +43,7 @@ def uploaded_sample(paths: Sequence[str], timed: bool = False) -> Sample:
 
 def example_sample(row: Row) -> Sample:
     images, video = tuple(map(ImageFile, row["images"])), clip_of(row) if "video" in row else None
-    return Sample("", "", images=images, video=video, image_index=row.get("image_index", _last(images)), file=WHERE)
+    return Sample("", "", images=images, video=video, image_index=row.get("image_index"), file=WHERE)
 
 
 @functools.cache
@@ -51,6 +51,8 @@ def examples_of(model: Model, scratch: Path) -> list[Example]:
     """A run brings held-out samples, or else some that it trained on. A model without a task gets generated ones."""
     if model.run is None:
         return [] if model.manifest.tasks else [_generated(name, scratch) for name in GENERATED]
+    if not model.run.stores_whole_questions:
+        return []
     run, entries = model.run, {choice.dataset: entry for entry, choice in model.choices.items() if choice.dataset}
     kind = "eval" if run.folder.logged_steps("eval") else "step"
     rows = [row for step in run.folder.logged_steps(kind)[-1:] for row in run.rollouts(kind, step)]
@@ -63,8 +65,7 @@ def _generated(name: str, scratch: Path) -> Example:
     task = load_task(name)
     records = generate_dataset(task, 1, scratch / "examples" / name, seed=0)
     (sample,) = load_dataset(Source(path=str(records)), task).samples
-    sample.options = sample.options or sample.label_set
-    return name, question_row(name, sample)
+    return name, question_row(name, task, sample)
 
 
 def _last(images: Sequence[ImageFile]) -> int | None:

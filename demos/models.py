@@ -10,6 +10,7 @@ from mmrl.plugins import class_name, is_trusted
 from mmrl.report.stored_run import StoredRun
 from mmrl.rollout.environment import InteractiveTask
 from mmrl.scoring.registry import load_task, task_names
+from mmrl.scoring.task import Task
 
 FREELY = "Ask freely"
 
@@ -22,6 +23,17 @@ class Choice:
     dataset: str | None = None  # the one that it is asked like
     options: dict[str, Any] = field(default_factory=dict, hash=False)
     is_free: bool = False
+
+    def load(self) -> Task[Any]:
+        return load_task(self.task, self.options)
+
+    @property
+    def answers_alone(self) -> bool:
+        """An interactive task needs records or a browser, and others an option or an extra that may be missing."""
+        try:
+            return not isinstance(self.load(), InteractiveTask)
+        except UserError:
+            return False
 
 
 class Model:
@@ -38,12 +50,12 @@ class Model:
             task = named.get(class_name(trained.settings.task), trained.settings.task)
             if not is_trusted(task):
                 self.untrusted.append(task)
-            elif _answers_alone(task):
-                self.choices[f"{trained.dataset} (as trained)"] = Choice(task, trained.dataset)
+            elif (choice := Choice(task, trained.dataset, trained.settings.task_options)).answers_alone:
+                self.choices[f"{trained.dataset} (as trained)"] = choice
         learned = {choice.task for choice in self.choices.values()}
         self.choices[FREELY] = Choice("qa", options={"kind": "free"}, is_free=True)
         for task in (*own_tasks, *task_names()):
-            if task not in learned and _answers_alone(task):
+            if task not in learned and Choice(task).answers_alone:
                 self.choices[class_name(task)] = Choice(task)
 
     @property
@@ -66,11 +78,3 @@ class Model:
         return self.manifest.model_copy(
             update={"tasks": [t for t in self.manifest.tasks if t.dataset == choice.dataset]}
         )
-
-
-def _answers_alone(name: str) -> bool:
-    """An interactive task needs records or a browser, and some tasks an extra that may not be installed."""
-    try:
-        return not isinstance(load_task(name), InteractiveTask)
-    except UserError:
-        return False

@@ -21,10 +21,10 @@ from mmrl.errors import UserError
 from mmrl.evaluation.overrides import Overrides
 from mmrl.media.frame_store import frames_kept_in
 from mmrl.models.loading import load_family
-from mmrl.plugins import absolute_name
+from mmrl.plugins import absolute_name, users_class
 from mmrl.report.page import STYLE
 from mmrl.report.stored_run import StoredRun, distinct_names, is_run
-from mmrl.scoring.registry import load_task
+from mmrl.scoring.task import Task
 
 from .answerer import Answerer
 from .app import build_page
@@ -82,7 +82,7 @@ def _open(
     sources: Sequence[str], own_tasks: Sequence[str], overrides: Overrides
 ) -> tuple[dict[str, Model], dict[str, StoredRun]]:
     for task in own_tasks:
-        load_task(task)
+        users_class(task, Task, ())
     models, runs, paths = {}, {}, [Path(source).expanduser() for source in sources]
     for source, path, name in zip(sources, paths, distinct_names(paths), strict=True):
         if is_run(path):

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from mmrl.datasets.dataset import Dataset
 from mmrl.datasets.loading import attach_media
+from mmrl.datasets.sample import Sample
 from mmrl.errors import RunError, ScorerError, UserError, raise_problems
 from mmrl.report.answers import Illustrator, key_to
 from mmrl.report.page import aside, element, notice
@@ -47,8 +48,9 @@ class TryTab:
                 files = gr.File(label="Pictures, or one clip", file_count="multiple", elem_id="upload", height=150)
                 preview = panel("preview")
                 question = gr.Textbox(label="Question", elem_id="question", max_lines=6)
-                with gr.Accordion("Options to choose from", open=False):
-                    options = gr.Textbox(show_label=False, placeholder="One on each line", lines=3, container=False)
+                options = gr.Textbox(
+                    label="Options, if any", placeholder="One on each line", elem_id="options", max_lines=8
+                )
                 ask = gr.Button("Ask", variant="primary", elem_id="ask")
                 examples = panel("examples", js_on_load=PICK)
             with gr.Column(scale=5, min_width=300):
@@ -58,10 +60,10 @@ class TryTab:
                     task = gr.Dropdown(list(self._models[first].choices), label="Task", elem_id="task")
                 answers = panel("answers", WELCOME)
 
-        settings = [beside, task, question, examples, example, preview]
+        settings = [beside, task, question, options, examples, example, preview]
         gr.on([page.load, model.input], self._choose_model, [model, files], settings, **QUICK)
         task.input(self._hint, [model, task], question, **QUICK)
-        files.change(self._preview, [files, example], [preview, example], **QUICK)
+        files.change(self._preview, [files, example], [preview, example, options], **QUICK)
         picked = examples.click(self._pick, model, [example, task, question, options, preview, files], **QUICK)
         inputs = [model, beside, task, files, example, question, options]
         asking: dict[str, Any] = {
@@ -93,6 +95,7 @@ class TryTab:
             gr.Dropdown(choices=besides, value=besides[0], interactive=besides != [NOTHING]),
             gr.Dropdown(choices=list(model.choices), value=entry, interactive=True),
             self._hint(name, entry),
+            "",
             html(*examples),
             None,
             gr.skip() if files else "",
@@ -104,23 +107,26 @@ class TryTab:
     def _usual_question(self, name: str, entry: str) -> str:
         model = self._models[name]
         choice = model.choices[entry]
-        trained = next((own.question for own in model.manifest_for(choice).tasks), None)
-        return trained or load_task(choice.task).default_question
+        trained = next(iter(model.manifest_for(choice).tasks), None)
+        question, labels = (trained.question or "", tuple(trained.labels)) if trained else ("", ())
+        return question or choice.load().question(Sample("", "", label_set=labels))
 
-    def _preview(self, files: list[str] | None, example: int | None) -> tuple[Any, int | None]:
+    def _preview(self, files: list[str] | None, example: int | None) -> tuple[Any, int | None, Any]:
+        """An upload takes the place of an example, and of that one's options."""
         if not files:
-            return ("" if example is None else gr.skip()), example
+            return ("" if example is None else gr.skip()), example, gr.skip()
+        task, options = load_task("qa"), gr.skip() if example is None else ""
         try:
             dataset = Dataset([sample := uploaded_sample(files)])
-            attach_media(dataset, load_task("qa"), "all")
+            attach_media(dataset, task, "all")
             raise_problems(dataset.problems)
         except UserError as error:
-            return html(self._trouble(error)), None
-        return html(Illustrator({}).media(question_row("", sample))), None
+            return html(self._trouble(error)), None, options
+        return html(Illustrator({}).media(question_row("", task, sample))), None, options
 
     def _pick(self, name: str, event: gr.EventData) -> tuple[Any, ...]:
         entry, row = self._examples(name)[number := int(event.number)]
-        question = row["question"] or self._usual_question(name, entry)
+        question = gr.Textbox(value=row["question"], placeholder=row.get("worded", "").partition("\n")[0])
         return number, entry, question, "\n".join(row.get("options", ())), html(Illustrator({}).media(row)), None
 
     def _ask(
@@ -156,9 +162,9 @@ class TryTab:
         if (length := len(question) + len(options)) > MAX_QUESTION_CHARACTERS:
             raise UserError(f"the question has {length} characters, over the limit of {MAX_QUESTION_CHARACTERS}")
         choice, question = model.choices[entry], question.strip()
-        task = load_task(choice.task)
+        task = choice.load()
         sample = example_sample(shown[1]) if shown else uploaded_sample(files, task.timed)
-        if not (question or usual):
+        if not (question or usual or (shown and "worded" in shown[1])):
             raise UserError("type a question")
         if (task.spatial and not sample.images) or (task.timed and not sample.video):
             raise UserError(f"upload a {'clip' if task.timed else 'picture'} for this task")
@@ -167,6 +173,8 @@ class TryTab:
         if len(sample.options) > len(LETTERS):
             raise UserError(f"{len(sample.options)} options are over the limit of {len(LETTERS)}")
         is_own = question not in ("", usual, shown and shown[1]["question"].strip())
+        if shown and shown[0] == entry and not is_own:
+            sample.label_set, sample.extra = tuple(shown[1].get("label_set", ())), shown[1].get("fields", {})
         return Request(model, self._besides(name)[beside], choice, sample, is_own)
 
     def _trouble(self, error: Exception) -> Markup:

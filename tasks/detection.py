@@ -99,6 +99,9 @@ class Detection(Task[list[Object]]):
     def labels(self, sample: Sample) -> list[str]:
         return [item.label for item in sample.answer]
 
+    def read_logged(self, sample: Sample) -> list[Object]:
+        return [Object(Box(*item["bbox"]), item["label"], item.get("crowd", False)) for item in sample.answer]
+
     def draw(self, canvas: Canvas, answer: list[Object]) -> None:
         for item in answer:
             canvas.box(item.box, f"{item.label} (crowd)" if item.crowd else item.label)

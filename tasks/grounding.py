@@ -58,6 +58,9 @@ class Grounding(Task[Box]):
     def reference(self, sample: Sample, view: View) -> str:
         return view.write_box(sample.answer)
 
+    def read_logged(self, sample: Sample) -> Box:
+        return Box(*sample.answer)
+
     def draw(self, canvas: Canvas, answer: Box) -> None:
         canvas.box(answer)
 

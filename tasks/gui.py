@@ -120,6 +120,9 @@ class Gui(Task[Action]):
     def labels(self, sample: Sample) -> list[str]:
         return [sample.answer.kind]
 
+    def read_logged(self, sample: Sample) -> Action:
+        return read_action(sample.answer)
+
     def draw(self, canvas: Canvas, answer: Action) -> None:
         if isinstance(answer.place, Box):
             canvas.box(answer.place)

@@ -111,6 +111,10 @@ class SceneGraph(Task[Graph]):
     def labels(self, sample: Sample) -> list[str]:
         return [edge.predicate for edge in sample.answer.edges]
 
+    def read_logged(self, sample: Sample) -> Graph:
+        boxes = {item["id"]: Box(*item["bbox"]) for item in sample.answer["objects"]}
+        return Graph(boxes, [Edge(**edge) for edge in sample.answer["relationships"]])
+
     def draw(self, canvas: Canvas, answer: Graph) -> None:
         for id_, box in answer.boxes.items():
             canvas.box(box, id_)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import read_lines, run_cli, wait_until, write_lines
+from helpers import read_lines, run_cli, tiny_config, wait_until, write_lines
 from PIL import Image
 from showcase import COLOURS, MARKUP, PLACE, User, browser, photograph, responses
 
@@ -34,7 +34,7 @@ def page(chromium):
 @pytest.fixture
 def opened(page, address):
     page.open(address)
-    page.one("#examples button")
+    page.one(".examples button")
     return page
 
 
@@ -88,7 +88,7 @@ def test_bad_uploads_get_a_message(opened):
     assert "/" not in opened.texts("#answers .notice")[0]
 
     opened.driver.refresh()
-    opened.one("#examples button")
+    opened.one(".examples button")
     with Path("huge.png").open("wb") as file:
         file.truncate(server.MAX_UPLOAD_MB * 2**20 + 1)
     opened.upload("huge.png")
@@ -242,6 +242,36 @@ def test_without_arguments_there_are_generated_examples(page, monkeypatch):
     monkeypatch.setattr(server, "DEFAULT_MODEL", "tiny-smolvlm")
     with mmrl.demo(max_new_tokens=4, max_pixels=10_000) as address:
         page.open(address)
-        page.click("#examples button")
+        page.click(".examples button")
         page.shows("#answers", "Label: ")
-        assert len(page.all("#examples button")) == 5 and page.one("#task input").get_attribute("value") == "counting"
+        assert len(page.all(".examples button")) == 5 and page.one("#task input").get_attribute("value") == "counting"
+
+
+def test_an_example_is_asked_as_in_training_and_at_the_latest_checkpoint(page, showcase, monkeypatch):
+    picture = str(showcase / "red.png")
+    questions = [{"question": "How many?", "answer": 3}, {"question": "Which?", "answer": "A", "options": ["x", "y"]}]
+    write_lines("q.jsonl", [row | {"image": picture} for row in questions])
+    write_lines("d.jsonl", [{"answer": [], "label_set": [name], "image": picture} for name in ("cat", "dog")])
+    data = [{"task": task, "train": name, "eval": name} for task, name in (("qa", "q.jsonl"), ("detection", "d.jsonl"))]
+    prompts, answer = [], answerer._answer
+    monkeypatch.setattr(answerer, "_answer", lambda *given: prompts.append(given) or answer(*given))
+    mmrl.train(tiny_config(data=data, train={"steps": 1}))
+    shutil.rmtree("run/final")
+    assert "Detect all of these: dog." in Path("run/report.html").read_text()
+
+    def asked(number):
+        prompts.clear()
+        page.all(".examples button")[number].click()
+        wait_until(lambda: len(prompts) == 2 and not page.all("#answers .waiting"), 60)
+        _, respondent, _, sample, _ = prompts[1]
+        return respondent.rubric.prompt(sample, respondent.family.view_of(sample)), Path(respondent.model.name).name
+
+    with mmrl.demo("run") as address:
+        page.open(address)
+        page.one(".examples button")
+        assert asked(0) == ("How many?\nAnswer with a number.", "step-000001")
+        assert asked(3)[0].startswith("Detect all of these: dog.")
+        mmrl.train(tiny_config(data=data, train={"steps": 2}))
+        assert asked(1) == ("Which?\nA. x\nB. y\nAnswer with the option's letter.", "final")
+        page.upload(picture)
+        wait_until(lambda: not page.one("#options textarea").get_attribute("value"), 60)

@@ -104,8 +104,17 @@ def test_reading_a_verdict(reply, rating):
 
 
 def test_reading_a_digit():
-    replies = ["9", "Rating: 3/9", "0.\nIt repeats.", "7.5", "10", "3 or 4"]
-    assert list(map(questions.reasoning_quality("?", "So.", ()).read, replies)) == [1, 1 / 3, 0, None, None, None]
+    replies = [
+        "9",
+        "Rating: 3/9",
+        "0.\nIt repeats.",
+        "Errors: 0. **Rating:** 9",
+        "7.5",
+        "10",
+        "3 or 4",
+        "1. Sound.\nRating: 9",
+    ]
+    assert list(map(questions.reasoning_quality("?", "So.", ()).read, replies)) == [1, 1 / 3, 0, 1, *[None] * 4]
 
 
 def test_a_rating_is_asked_for_once_also_by_a_later_process(server):
@@ -169,6 +178,13 @@ def test_trust_grpo_shows_the_picture_and_rates_wrong_answers_too(server):
     assert server.requests[0]["messages"][0]["content"][0]["image_url"]["url"].startswith("data:image/jpeg;base64,")
     assert {row["reward"] for row in bench.score([think(str(n), "yes") for n in range(4)])} == {1.5}
     assert len(server.requests) == 2
+
+
+def test_dynamic_sampling_does_not_go_on_asking_a_dead_judge(server):
+    server.answer = lambda text: 404
+    assert [row["reward"] for row in bench_with(server, method="dapo", judge_bonus=1).score(["a", "b", "c", "d"])] == [
+        None
+    ] * 4
 
 
 def test_the_key_reaches_no_file_and_no_message(server):

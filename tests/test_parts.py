@@ -50,6 +50,11 @@ def test_the_accuracy_filter_takes_a_group_out_of_the_denominator():
     assert Learner(policy, config, Team()).prepare(bench.batch.groups)[1].episodes == 4
 
 
+def test_the_accuracy_filter_keeps_a_group_that_got_a_replayed_success():
+    bench = Bench("qa", question(), {"method": "arpo", "accuracy_range": [0.1, 0.9]})
+    assert [any(column(bench.score(own), "dropped")) for own in (ALL_WRONG, MIXED, ALL_WRONG)] == [True, False, False]
+
+
 def test_weights_multiply_the_advantage():
     rows = Bench("qa", question(), {"difficulty_weight": True}).score(MIXED)
     assert rows[0]["advantage"] == pytest.approx(1.5 * math.exp(0.75), abs=1e-3)
@@ -173,6 +178,9 @@ def test_a_mistake_in_an_own_part_is_named(key, body, message):
         ({"method": "luffy", "imitation": 0.1}, "Choose one"),
         ({"kl_by_difficulty": True}, "no effect without kl"),
         ({"accuracy_range": [0.9, 0.1]}, "lowest, highest"),
+        ({"accuracy_range": [10, 90]}, "less than or equal to 1"),
+        ({"method": "rloo", "loss": "weighted"}, "no gradient through the ratio"),
+        ({"dual_clip": 0.5}, "above 1, or 0"),
         ({"advantage": "centered"}, "Did you mean 'centred'"),
         ({"method": "sft", "top_entropy": 0.2}, "no meaning"),
         ({"method": "stable-reinforce"}, "needs a judge"),

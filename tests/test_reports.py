@@ -55,7 +55,7 @@ def test_a_stored_row_is_drawn_as_its_task_draws_the_live_answer(task, options):
         view = View(Dialect("thousandths"), sample.size)
         transcript = Transcript([Exchange(rubric.reference(sample, view))])
         grade = rubric.grade_episode(transcript, sample, view)
-        row = json.loads(json.dumps(answer_row("d", sample, transcript, grade)))
+        row = json.loads(json.dumps(answer_row("d", rubric.task, sample, transcript, grade)))
         for key, live in (("answer", sample.answer), ("prediction", grade.prediction)):
             rubric.task.draw(expected := Canvas(), live)
             assert Illustrator({"d": rubric.task})._drawn(row, key) == expected
@@ -126,10 +126,11 @@ def test_a_run_of_the_first_release_can_be_looked_at():
     ("fault", "task", "changes", "setting"),
     [
         ("tied", "Constant", ["train.steps=5"], "rollout.temperature"),
-        ("truncated", "Lucky", ["train.steps=5", "model.name=tiny-qwen3-vl"], "rollout.max_new_tokens"),
+        ("truncated", "Picky", ["train.steps=5", "model.name=tiny-qwen3-vl"], "rollout.max_new_tokens"),
+        ("truncated", "Lucky", ["train.steps=20", "model.name=tiny-qwen3-vl"], "rollout.max_new_tokens"),
         ("unparsed", "Picky", ["train.steps=5"], "template"),
         ("no_gain", "Flattered", ["train.steps=24"], "term flattery"),
-        ("entropy", "Lucky", ["train.steps=30", "train.lr=1e-2"], "train.entropy_bonus"),
+        ("entropy", "Lucky", ["train.steps=40", "train.lr=1e-3"], "train.entropy_bonus"),
     ],
 )
 def test_a_diagnosis_fires_on_a_run_with_its_fault(fault, task, changes, setting, made_once):
@@ -161,14 +162,33 @@ def test_no_diagnosis_fires_at_any_step_of_the_quickstart():
     """The file is the metrics.jsonl of `mmrl train quickstart`."""
     metrics, (config,) = read_lines(ROOT / "tests/quickstart_metrics.jsonl"), load_plan("quickstart").stages
     assert metrics[-1]["step"] == config.train.steps
-    assert not [found for end in range(len(metrics)) for found in diagnose(metrics[: end + 1], 0, config)]
+    assert not [found for end in range(len(metrics)) for found in diagnose(metrics[: end + 1], [config], 0)]
 
 
 def test_one_dataset_s_fault_is_not_hidden_by_the_others():
     data = [{"task": "qa", "name": name, "train": "d.jsonl"} for name in "abcd"]
     row = {"stage": 0, "unparsed": 0.25, **{f"data/{name}/unparsed": float(name == "c") for name in "abcd"}}
-    (found,) = diagnose([row | {"step": step} for step in range(1, 6)], 0, load_plan(tiny_config(data=data)).stages[0])
+    (found,) = diagnose([row | {"step": step} for step in range(1, 6)], load_plan(tiny_config(data=data)).stages, 0)
     assert "Answers to c do not parse: 100%" in found.finding
+
+
+@pytest.mark.parametrize(("second", "found"), [("easy.jsonl", ["no_gain"]), ("hard.jsonl", [])])
+def test_a_stage_is_not_measured_against_another_s_eval_set(second, found):
+    stages = [{"data": [{"task": "qa", "train": "d.jsonl", "eval": name}]} for name in ("easy.jsonl", second)]
+    rows = [
+        {"step": step, "stage": int(step > 1), "reward": step / 20, "reward/accuracy": step / 20}
+        for step in range(1, 21)
+    ]
+    rows[0]["eval/qa/accuracy"], rows[-1]["eval/qa/accuracy"] = 0.8, 0.55
+    assert [own.name for own in diagnose(rows, load_plan(tiny_config(stages=stages)).stages, 1)] == found
+
+
+def test_a_zoom_is_drawn_on_the_picture_that_it_was_cut_from():
+    images = [str(noise_image(f"{n}.png", seed=n)) for n in range(2)]
+    turns = [Exchange("", {"tool": "zoom"}, views=[{"image": images[0], "region": [1, 2, 30, 40]}]), Exchange("yes")]
+    row = {"dataset": "d", "images": images, "image_index": 1}
+    _, first, second = Illustrator({}).media(row, turns).split("<img")
+    assert "<rect" in first and "<rect" not in second
 
 
 @pytest.fixture

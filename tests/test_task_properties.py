@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 from helpers import cli_json, load, read_lines, run_cli
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 
 from mmrl.config.schema import TaskSettings
 from mmrl.datasets.records import jsonable, to_sample
+from mmrl.media.drawing import Canvas
 from mmrl.media.geometry import Size
 from mmrl.media.view import Dialect, View
 from mmrl.models.loading import FAMILIES
@@ -92,8 +93,8 @@ def rubric_of(name, options, style="direct"):
 
 @functools.cache
 def generated(name, options, seed):
-    example = rubric_of(name, options).task.generate(random.Random(seed))
-    return jsonable({"question": example.question, "answer": example.answer, **example.fields})
+    made = rubric_of(name, options).task.generate(random.Random(seed))
+    return jsonable({"question": made.question, "answer": made.answer, **made.fields})
 
 
 def scaled(value, size):
@@ -137,11 +138,19 @@ def test_the_reference_answer_earns_full_reward(name, options, seed, size, shown
 
 @pytest.mark.parametrize(("name", "options"), VARIANTS)
 @given(response=RESPONSES, seed=st.integers(0, 3))
+@example(response="[30, 30, 10, 10]", seed=0)
+@example(response='[{"bbox_2d": [30, 30, 10, 10], "label": ""}]', seed=0)
+@example(response='{"action": "click"}', seed=0)
+@example(response="9 to 2", seed=0)
 def test_no_text_crashes_a_parser_or_earns_a_wild_reward(name, options, response, seed):
     sample = sample_of(name, options, seed)
     graded = rubric_of(name, options).grade(response, sample, View(Dialect(), sample.size))
     assert math.isfinite(graded.reward) and 0 <= graded.terms["accuracy"] <= 1
-    json.dumps(jsonable(graded.prediction), allow_nan=False)
+    logged, task = json.loads(json.dumps(jsonable(graded.prediction), allow_nan=False)), rubric_of(name, options).task
+    if logged is not None and (task.spatial or task.timed):  # however poor, it is drawn from a run's files
+        task.draw(live := Canvas(), graded.prediction)
+        task.draw(stored := Canvas(), task.read_logged(dataclasses.replace(sample, answer=logged)))
+        assert stored == live
 
 
 @pytest.mark.parametrize(("name", "options"), VARIANTS)

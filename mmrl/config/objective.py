@@ -48,14 +48,23 @@ def _built_in_or_own(names: Collection[str]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _above_one_or_off(value: float) -> float:
+    if value and value <= 1:
+        raise ValueError("should be above 1, or 0 for none")
+    return value
+
+
+AboveOne = Annotated[float, AfterValidator(_above_one_or_off)]
+
+
 class ObjectiveSettings(Section):
-    """What a method presets. None leaves the choice to it; 0 or false switches a part off."""
+    """What a method presets. None leaves the choice to it; 0, false or none switches a part off."""
 
     # Groups
     reference_in_group: bool | None = None
     replay_successes: Count | None = None
     easy_group_size: Count | None = None
-    accuracy_range: tuple[float, float] | None = None
+    accuracy_range: tuple[Share, Share] | None = None
     resample: Annotated[int, Field(ge=0, le=100)] | None = None
     buffer_share: Share | None = None
     buffer_size: Annotated[int, Field(gt=0, le=100_000)] | None = None
@@ -74,7 +83,7 @@ class ObjectiveSettings(Section):
     # Advantages
     advantage: Annotated[str | None, _built_in_or_own(ADVANTAGES)] = None
     difficulty_weight: bool | None = None
-    verbosity_base: Annotated[float, Field(ge=1)] | None = None
+    verbosity_base: AboveOne | None = None
     batch_scale: BatchScale | None = None
     advantage_limit: Amount | None = None
     step_advantage: Amount | None = None
@@ -83,15 +92,15 @@ class ObjectiveSettings(Section):
     # The loss
     loss: Annotated[str | None, _built_in_or_own(LOSSES)] = None
     ratio: Ratio | None = None
-    max_ratio: Annotated[float, Field(gt=1)] | None = None
+    max_ratio: AboveOne | None = None
     clip_low: Share | None = None
     clip_high: Amount | None = None
-    dual_clip: Annotated[float, Field(gt=1)] | None = None
+    dual_clip: AboveOne | None = None
     weight_cap: Annotated[float, Field(ge=1)] | None = None
     reference_shaping: Amount | None = None
     importance: Literal["none", "truncated", "masked"] | None = None
     importance_cap: Annotated[float, Field(ge=1)] | None = None
-    top_entropy: Annotated[float, Field(gt=0, lt=1)] | None = None
+    top_entropy: Annotated[float, Field(ge=0, lt=1)] | None = None
     mask: list[Literal["over_turn", "void"]] | None = None
     aggregation: Aggregation | None = None
     # Further terms
@@ -128,6 +137,8 @@ def conflicts(given: ObjectiveSettings, resolved: ObjectiveSettings) -> Iterator
         yield "batch_scale: rewards would divide by a deviation twice. Set advantage: centred."
     if resolved.ratio == "product" and resolved.aggregation != "sequence":
         yield "ratio: product gives one loss for each episode, so it goes with aggregation: sequence"
+    if resolved.ratio == "product" and resolved.loss == "weighted":
+        yield "loss: weighted takes no gradient through the ratio, which is where ratio: product joins the tokens"
     if resolved.reference_in_group and resolved.imitation:
         yield "reference_in_group and imitation would each train on the reference answer. Choose one."
     if resolved.accuracy_range and resolved.accuracy_range[0] >= resolved.accuracy_range[1]:

@@ -151,10 +151,8 @@ def _anchor_paths(values: Any, folder: Path, key: str = "") -> None:
             _anchor_paths(item, folder, key)
     elif isinstance(values, dict) and key not in ("task_options", "tool_options", "columns", "vllm"):
         for name, value in values.items():
-            is_path = name in ("train", "eval", "path", "images") or (key, name) in (
-                ("model", "name"),
-                ("judge", "model"),
-            )
+            is_path = name in ("train", "eval", "path", "images") or (key, name) == ("model", "name")
+            is_path |= (key, name) == ("judge", "model") and not values.get("url")
             if isinstance(value, str) and is_path:
                 values[name] = _anchored(value, folder)
             elif isinstance(value, str) and name in ("task", "advantage", "loss"):

@@ -44,7 +44,7 @@ def run_evaluation(model: str, target: Target, baseline: str | None, overrides: 
         scores.episodes = turn_summary(transcripts)
     if team.is_main:
         files.write_versioned(path.with_suffix(".scores.json"), dataclasses.asdict(scores))
-        row = partial(answer_row, target.name)
+        row = partial(answer_row, target.name, ours.rubric.task)
         is_interactive = isinstance(ours.rubric.task, InteractiveTask)  # its later screens are in the episodes
         shown = [
             dataclasses.replace(s, images=s.images[:1], image_index=None) if is_interactive else s

@@ -81,7 +81,7 @@ class Endpoint:
                         raise _Failure(f"its reply is over {MAX_REPLY_BYTES} bytes", passes=False)
         except TimeoutError:
             raise _Failure(f"it did not answer within judge.seconds ({self._settings.seconds:g})") from None
-        except httpx2.HTTPError as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise _Failure(f"{self._url} cannot be reached ({type(error).__name__})") from None
         said = self._keyless(content.decode(errors="replace"))
         if (status := response.status_code) != 200:
@@ -95,7 +95,7 @@ class Endpoint:
             raise _Failure(f"its reply is no chat completion: {brief(said)}") from None
 
     def _body(self, question: Question) -> dict[str, Any]:
-        text = question.text.encode(errors="replace").decode()
+        text = question.text
         pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in question.images]
         message = {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
         return {"model": self._settings.model, "messages": [message], "temperature": 0}

@@ -7,7 +7,7 @@ import torch
 from mmrl.config.schema import JudgeSettings, MediaSettings, ModelSettings
 from mmrl.judge.questions import Question
 from mmrl.models.chat import conversation
-from mmrl.models.loading import load_policy
+from mmrl.models.loading import choose_device, load_policy
 from mmrl.rollout.distribution import Distribution
 from mmrl.rollout.episode import Episode, Group, Turn
 from mmrl.training.micro_batches import plain_micro_batches
@@ -16,7 +16,11 @@ from mmrl.training.passes import PlainPass, SharedPass
 
 class LocalModel:
     def __init__(self, settings: JudgeSettings, media: MediaSettings) -> None:
-        self._policy = policy = load_policy(ModelSettings(name=settings.model, device=settings.device), media)
+        model = ModelSettings(name=settings.model, device=settings.device)
+        device = torch.empty(
+            0, device=choose_device(model)
+        ).device  # with its index, which another thread would not know
+        self._policy = policy = load_policy(model, media, device=device)
         self._forward = SharedPass(policy.backbone) if policy.backbone else PlainPass(policy)
 
     def rate(self, questions: Sequence[Question]) -> list[float | str]:

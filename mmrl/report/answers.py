@@ -24,6 +24,7 @@ from mmrl.scoring.task import Task
 from mmrl.scoring.transcript import Exchange, Transcript
 
 LAYERS = {"label": "Label", "prediction": "Prediction", "step": "Tool call"}
+DRAWN = {"label": "answer", "prediction": "prediction"}  # a layer, and its key in a row
 ORIGINS = {"reference": "Reference", "replay": "Replayed", "buffer": "From the buffer", "shuffled": "Shuffled frames"}
 FLAGS = {"truncated": "cut off", "masked": "not trained", "dropped": "filtered out"}
 ENDINGS = {"over_turn": "ran out of turns", "failed": "its environment failed"}
@@ -43,23 +44,31 @@ class Illustrator:
         return element("section", "case", element("div", "", self.media(rows[0]), self.question(rows[0])), answers)
 
     def question(self, row: Row) -> Markup:
-        task = self.tasks.get(row["dataset"])
-        text = row["question"].replace(IMAGE_MARK, "") or (task.default_question if task else "")
-        question = element("p", "question", with_options(text, row.get("options", ())))
+        text = str(row.get("worded", row["question"])).replace(IMAGE_MARK, "")
+        listed = [] if all(option in text for option in row.get("options", ())) else row["options"]
+        question = element("p", "question", with_options(text, listed))
         return question + self.label(row) + aside(f"{row['dataset']}, {row['id']}")
 
     def label(self, row: Row) -> Markup:
         return aside(f"Label: {_written(row['answer'])}")
 
-    def media(self, row: Row, layers: Layers | None = None) -> Markup:
-        """With the label drawn, under any further layers."""
-        layers = {"label": self._drawn(row, "answer"), **(layers or {})}
+    def media(self, row: Row, exchanges: Sequence[Exchange] | None = None) -> Markup:
+        """With the label drawn; and given an answer's turns, with its prediction and where each step looked."""
+        layers = {key: self._drawn(row, own) for key, own in DRAWN.items() if exchanges is not None or key == "label"}
+        # Of several pictures, an old row does not say which one its coordinates refer to.
+        marked = row.get("image_index", None if row["images"][1:] else 0)
         try:
             if "video" in row:
-                return film(self._clip(row), layers)
-            marked = row.get("image_index", len(row["images"]) - 1)
-            paths = enumerate(map(self.locate, row["images"]))
-            return element("div", "pictures", *(picture(p, self.side, layers if i == marked else {}) for i, p in paths))
+                return film(self._clip(row), {"step": _looks(exchanges or ()), **layers})
+            pictures = (
+                picture(
+                    self.locate(path),
+                    self.side,
+                    {"step": _looks(exchanges or (), path), **(layers if i == marked else {})},
+                )
+                for i, path in enumerate(row["images"])
+            )
+            return element("div", "pictures", *pictures)
         except UserError as error:
             return notice(f"Not shown: {error}.")
 
@@ -71,9 +80,8 @@ class Illustrator:
             screens = [row["images"][-1:], *([v["image"] for v in e.views if "image" in v] for e in exchanges)]
             parts += map(self._action, exchanges, screens)
         else:
-            calls = _calls(exchanges)
-            if (task and (task.spatial or task.timed)) or calls.boxes or calls.spans:
-                parts.append(self.media(row, {"step": calls, "prediction": self._drawn(row, "prediction")}))
+            if (task and (task.spatial or task.timed)) or any(exchange.views for exchange in exchanges):
+                parts.append(self.media(row, exchanges))
             parts += [self._tool_call(row, number, exchange) for number, exchange in enumerate(exchanges[:-1], 1)]
             parts.append(_response(exchanges[-1]))
         return element(
@@ -128,11 +136,11 @@ def key_to(parts: Sequence[str]) -> Markup:
     return legend({LAYERS[style]: f"var(--{style})" for style in drawn}) if drawn else Markup()
 
 
-def _calls(exchanges: Sequence[Exchange]) -> Canvas:
-    """Where each step looked."""
+def _looks(exchanges: Sequence[Exchange], image: str | None = None) -> Canvas:
+    """Where each step looked, in this image or else in the clip."""
     canvas = Canvas()
     for number, view in ((number, view) for number, e in enumerate(exchanges, 1) for view in e.views):
-        if "region" in view:
+        if "region" in view and view["image"] == image:
             canvas.box(Box(*view["region"]), str(number))
         elif "span" in view:
             canvas.span(Span(*view["span"]))

@@ -15,15 +15,19 @@ Changes = Mapping[str, Sequence[Sequence[Row]]]
 
 
 def changes(before: Sequence[Row], after: Sequence[Row]) -> Changes:
-    """Without earlier answers, the kinds are "Wrong" and "Right"."""
+    """Samples without an earlier answer are only "Wrong" or "Right"."""
 
     def key(row: Row) -> str:
         return repr([row[name] for name in ("dataset", "id", "question", "answer")])
 
     earlier = {key(row): row for row in before}
-    if not (pairs := [(earlier[key(row)], row) for row in after if key(row) in earlier]):
-        return {kind: [[row] for row in after if is_right(row) == (kind == "Right")] for kind in ("Wrong", "Right")}
-    return {kind: [pair for pair in pairs if tuple(map(is_right, pair)) == own] for own, kind in KINDS.items()}
+    pairs, new = (
+        [(earlier[key(row)], row) for row in after if key(row) in earlier],
+        [r for r in after if key(r) not in earlier],
+    )
+    changed = {kind: [pair for pair in pairs if tuple(map(is_right, pair)) == own] for own, kind in KINDS.items()}
+    unpaired = {kind: [[row] for row in new if is_right(row) == (kind == "Right")] for kind in ("Wrong", "Right")}
+    return {**(changed if pairs else {}), **(unpaired if new else {})}
 
 
 def tally(found: Changes) -> Markup:

@@ -39,6 +39,7 @@ class StoredRun:
         self.name = name or self.folder.path.name
         self.stages = self.folder.stages()
         self._places: list[str] = self.folder.record().get("places", [])
+        self.stores_whole_questions = bool(self._places)  # both came with release 0.4.0
         self._illustrators: dict[int, Illustrator] = {}
 
     @property
@@ -56,7 +57,7 @@ class StoredRun:
     def diagnoses(self) -> list[tuple[int, Diagnosis]]:
         """By stage, as things stood at its end."""
         metrics = self.metrics()
-        return [(index, found) for index, stage in enumerate(self.stages) for found in diagnose(metrics, index, stage)]
+        return [(index, found) for index in range(len(self.stages)) for found in diagnose(metrics, self.stages, index)]
 
     def illustrator(self, step: int) -> Illustrator:
         stage = next((row["stage"] for row in self.metrics() if row["step"] == step), 0)

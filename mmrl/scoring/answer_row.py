@@ -7,28 +7,41 @@ from mmrl.datasets.records import jsonable
 from mmrl.datasets.sample import Sample
 from mmrl.media.video import Clip
 from mmrl.scoring.rubric import CORRECT, Grade
+from mmrl.scoring.task import Task
 from mmrl.scoring.transcript import Transcript
 
 Row = dict[str, Any]
+MAX_CLASSES, MAX_WORDED_CHARACTERS = 30, 2000
 
 
-def question_row(dataset: str, sample: Sample) -> Row:
-    clip = sample.video
+def question_row(dataset: str, task: Task[Any], sample: Sample) -> Row:
+    """With enough to ask it again. A long list of classes is left out, as it is the model's own."""
+    clip, worded = sample.video, task.question(sample)
+    occasional = {
+        "video": clip and {"path": clip.path, "span": list(clip.span), "fps": clip.fps},
+        "worded": worded != sample.question and worded[:MAX_WORDED_CHARACTERS],
+        "options": list(sample.options),
+        "label_set": len(sample.label_set) <= MAX_CLASSES and list(sample.label_set),
+        "fields": task.prompt_fields(sample),
+    }
     return {
         "dataset": dataset,
         "id": sample.id,
         "images": [image.path for image in sample.images],
-        **({} if sample.image_index is None else {"image_index": sample.image_index}),
-        **({"video": {"path": clip.path, "span": list(clip.span), "fps": clip.fps}} if clip else {}),
+        **(
+            {"image_index": len(sample.images) - 1 if sample.image_index is None else sample.image_index}
+            if sample.images[1:]
+            else {}
+        ),
         "question": sample.question,
-        **({"options": list(sample.options)} if sample.options else {}),
+        **{key: value for key, value in occasional.items() if value},
         "answer": jsonable(sample.answer),
     }
 
 
-def answer_row(dataset: str, sample: Sample, transcript: Transcript, grade: Grade) -> Row:
+def answer_row(dataset: str, task: Task[Any], sample: Sample, transcript: Transcript, grade: Grade) -> Row:
     graded = {"prediction": grade.logged_prediction, "reward": grade.reward, "terms": grade.terms}
-    return question_row(dataset, sample) | transcript.as_row() | graded
+    return question_row(dataset, task, sample) | transcript.as_row() | graded
 
 
 def clip_of(row: Row, span: Sequence[float] | None = None) -> Clip:

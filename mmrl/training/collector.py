@@ -118,12 +118,12 @@ class Collector:
                 for slot, (_, d, i) in self._team.share(list(enumerate(new, len(draws))))
             }
             self._play(list(own.values()), step, sampling)
-            verdicts = self._team.join_by_key({slot: trial.dropped for slot, trial in own.items()})
-            useful = [slot for slot, dropped in verdicts.items() if not dropped]
+            verdicts = self._team.join_by_key({slot: (t.dropped, t.is_unjudged) for slot, t in own.items()})
+            useful = [slot for slot, (dropped, _) in verdicts.items() if not dropped]
             for slot in own.keys() & useful[wanted - kept :]:
                 own[slot].dropped = True
             draws, trials, kept = draws + new, [*trials, *own.values()], kept + len(useful)
-            if kept >= wanted:
+            if kept >= wanted or all(unjudged for _, unjudged in verdicts.values()):  # more would fail alike
                 break
         return draws, trials
 

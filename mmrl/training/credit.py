@@ -34,8 +34,9 @@ def credit_group(trial: Trial, objective: Objective) -> None:
         _add_step_advantages(trial, settings)
 
     trial.tied = len(rewards) > 1 and advantages.is_tied(rewards)
-    low, high = settings.accuracy_range or (-math.inf, math.inf)
-    is_outside = not low <= float(trial.own_accuracies.nanmean()) <= high and settings.accuracy_range is not None
+    is_outside = False
+    if settings.accuracy_range and not trial.replaced:  # a replayed success is there for a group that all failed
+        is_outside = not settings.accuracy_range[0] <= trial.own_accuracies.nanmean() <= settings.accuracy_range[1]
     # A judge may tell answers apart that the task cannot.
     teaches_nothing = trial.tied if settings.judge_bonus or settings.step_advantage else advantages.is_tied(accuracies)
     trial.dropped = is_outside or (bool(settings.resample) and teaches_nothing)

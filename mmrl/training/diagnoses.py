@@ -10,7 +10,8 @@ from mmrl.training.metrics import main_scores
 
 LEAST_STEPS, WINDOW = 5, 20
 TIED, TRUNCATED, UNPARSED = 0.9, 0.25, 0.3
-MASTERED = 0.9  # the accuracy from which ties and certainty are no fault of the settings
+LEARNING_WELL = 0.8  # from this accuracy, ties, certainty and long responses come with success
+TIED_WHEN_WELL, HOPELESS, CEILING = 0.98, 0.1, 0.9
 REWARD_RISE, HELD_OUT_RISE = 0.1, 0.01
 ENTROPY_LEFT, LOW_ENTROPY = 0.1, 0.05
 
@@ -24,31 +25,32 @@ class Diagnosis(NamedTuple):
         return f"{self.finding} {self.remedy}"
 
 
-def diagnose(metrics: Sequence[Row], stage: int, config: Config) -> list[Diagnosis]:
+def diagnose(metrics: Sequence[Row], stages: Sequence[Config], stage: int) -> list[Diagnosis]:
     """As things stand after the stage's last row in `metrics`."""
-    steps = [row for row in metrics if row["stage"] == stage and row["step"]]
+    config, steps = stages[stage], [row for row in metrics if row["stage"] == stage and row["step"]]
     if config.train.imitates or len(steps) < LEAST_STEPS:
         return []
-    recent, count = steps[-WINDOW:], min(WINDOW, len(steps) // 2)
-    first, last = steps[:count], steps[-count:]
-    evaluations = [
-        row for row in metrics if steps[0]["step"] - 1 <= row["step"] <= steps[-1]["step"] and main_scores(row)
-    ]
+    recent = steps[-WINDOW:]
+    # The stage before may have scored other samples under the same name.
+    start = steps[0]["step"] - (stage == 0 or _eval_sets(stages[stage - 1]) == _eval_sets(config))
+    evaluations = [row for row in metrics if start <= row["step"] <= steps[-1]["step"] and main_scores(row)]
     return [
         *_ties(recent, config),
         *_unread_answers(recent, config),
         *(_reward_without_gain(steps, evaluations) if len(evaluations) > 1 else ()),
-        *(_entropy_collapse(first[:LEAST_STEPS], last) if count >= LEAST_STEPS else ()),
+        *(_entropy_collapse(steps) if len(steps) >= WINDOW else ()),
     ]
 
 
 def _ties(recent: Sequence[Row], config: Config) -> Iterator[Diagnosis]:
-    if (tied := _mean(recent, "tied_groups")) < TIED:
+    tied, accuracy = _mean(recent, "tied_groups"), _mean(recent, "reward/accuracy")
+    if tied < (TIED_WHEN_WELL if accuracy >= LEARNING_WELL else TIED):
         return
-    accuracy = _mean(recent, "reward/accuracy")
-    if accuracy >= MASTERED:
+    if 2 * sum(row.get("reward") is None for row in recent) > len(recent):
+        remedy = "Most rewards are missing: see why the task, its environment or the judge gives none."
+    elif accuracy >= LEARNING_WELL:
         remedy = "Most answers are right: stop sooner with train.steps, add harder samples, or set mixture.skip_tied."
-    elif accuracy <= 1 - MASTERED:
+    elif accuracy <= HOPELESS:
         remedy = "Most answers are wrong: begin with a stage of train.method: sft, or raise rollout.group_size."
     else:
         remedy = f"Raise rollout.temperature from {config.rollout.temperature:g}, or rollout.group_size."
@@ -62,7 +64,10 @@ def _unread_answers(recent: Sequence[Row], config: Config) -> Iterator[Diagnosis
     sources = {f" to {name}": f"data/{name}/" for name in names if any(f"data/{name}/unparsed" in r for r in recent)}
     for whose, prefix in (sources or {"": ""}).items():
         truncated, unparsed = _mean(recent, f"{prefix}truncated"), _mean(recent, f"{prefix}unparsed")
-        if truncated >= TRUNCATED and rollout.min_new_tokens < rollout.max_new_tokens:
+        # A model that rambles on after its answer loses nothing, and mostly stops doing so within a few steps.
+        lasts = len(recent) == WINDOW and _mean(recent[-LEAST_STEPS:], f"{prefix}truncated") >= TRUNCATED
+        does_harm = unparsed >= truncated / 2 or (lasts and _mean(recent, "reward/accuracy") < LEARNING_WELL)
+        if truncated >= TRUNCATED and does_harm and rollout.min_new_tokens < rollout.max_new_tokens:
             finding = (
                 f"Responses{whose} are cut off: {truncated:.0%} reached the limit of {rollout.max_new_tokens} tokens."
             )
@@ -87,7 +92,7 @@ def _reward_without_gain(steps: Sequence[Row], evaluations: Sequence[Row]) -> It
     before, after = fmean(earliest[key] for key in latest), fmean(latest.values())
     rises = {key: _mean(last, key) - _mean(first, key) for key in last[-1] if key.startswith("reward")}
     noise = (sum(variance(row["reward"] for row in part) for part in (first, last)) / count) ** 0.5
-    if rises.pop("reward") < max(REWARD_RISE, 3 * noise) or after - before > HELD_OUT_RISE or after >= MASTERED:
+    if rises.pop("reward") < max(REWARD_RISE, 3 * noise) or after - before > HELD_OUT_RISE or after >= CEILING:
         return
     finding = (
         f"The reward rose from {_mean(first, 'reward'):.2f} to {_mean(last, 'reward'):.2f}, but the held-out score "
@@ -102,14 +107,22 @@ def _reward_without_gain(steps: Sequence[Row], evaluations: Sequence[Row]) -> It
     yield Diagnosis("no_gain", finding, remedy)
 
 
-def _entropy_collapse(first: Sequence[Row], last: Sequence[Row]) -> Iterator[Diagnosis]:
-    before, after = _mean(first, "entropy"), _mean(last, "entropy")
-    if after < min(ENTROPY_LEFT * before, LOW_ENTROPY) and (accuracy := _mean(last, "reward/accuracy")) < 0.8:
+def _entropy_collapse(steps: Sequence[Row]) -> Iterator[Diagnosis]:
+    before, after = _mean(steps[:LEAST_STEPS], "entropy"), _mean(steps[-2 * LEAST_STEPS :], "entropy")
+    accuracy = max(_mean(steps[-count:], "reward/accuracy") for count in (2 * LEAST_STEPS, WINDOW))
+    if after < min(ENTROPY_LEFT * before, LOW_ENTROPY) and accuracy < LEARNING_WELL:
         finding = (
             f"Entropy has collapsed, from {before:.2f} to {after:.3f} a token: the model has stopped trying other "
             f"answers, at an accuracy of {accuracy:.2f}."
         )
         yield Diagnosis("entropy", finding, "Lower train.lr, or set train.entropy_bonus or train.kl.")
+
+
+def _eval_sets(config: Config) -> list[object]:
+    named = zip(config.dataset_names, config.data, strict=True)
+    return [
+        (name, own.task, own.task_options, own.eval, own.eval.holdout and own.train) for name, own in named if own.eval
+    ]
 
 
 def _mean(rows: Sequence[Row], key: str) -> float:

@@ -84,7 +84,7 @@ def run_training(plan: Plan) -> TrainingResult:
     example = next(((entry.rubric.settings.task, entry.eval_source) for entry in data[-1] if entry.eval_source), None)
     interactive = (e.rubric.settings.task for e in data[-1] if isinstance(e.rubric.task, InteractiveTask))
     metrics = run.metrics()
-    faults = list(map(str, diagnose(metrics, len(plan.stages) - 1, plan.stages[-1])))
+    faults = list(map(str, diagnose(metrics, plan.stages, len(plan.stages) - 1)))
     return TrainingResult(Path(plan.output), metrics, first.model.name, example, next(interactive, None), faults)
 
 

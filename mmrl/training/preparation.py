@@ -91,6 +91,8 @@ def _check_settings_apply(config: Config, harness: Harness, entries: list[TaskDa
             raise UserError(
                 f"train.{key} (method {config.train.method}) judges reasoning, so set style: think under data"
             )
+    if objective.consistency and not any(entry.rubric.weights["accuracy"] for entry in entries):
+        raise UserError("train.consistency scales the task's reward, so it has no effect with rewards: {accuracy: 0}")
     if objective.reorder_bonus:
         if any(interactive) or not any(len(sample.options) > 1 for entry in entries for sample in entry.train.samples):
             raise UserError(f"train.reorder_bonus (method {config.train.method}) needs one-turn records with 'options'")

@@ -30,7 +30,7 @@ def trial_rows(trial: Trial, settings: ObjectiveSettings) -> list[Row]:
             "dropped": trial.dropped,
             "origin": "shuffled" if is_control else episode.origin,
         }
-        row = answer_row(trial.entry.name, trial.shown, episode.transcript, grade) | facts
+        row = answer_row(trial.entry.name, trial.rubric.task, trial.shown, episode.transcript, grade) | facts
         rows.append(row | {key: value for key, value in occasional.items() if value})
     return rows
 

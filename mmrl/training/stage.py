@@ -98,7 +98,10 @@ class Stage:
             scores = dict(sorted(scores.items(), key=lambda item: item[0] != entry.rubric.task.main_metric))
             scores |= turn_summary(transcripts) if self._several_turns else {}
             metrics |= {f"eval/{entry.name}/{name}": value for name, value in scores.items() if value is not None}
-            rows += [answer_row(entry.name, *answer, grade) for answer, grade in zip(answers, grades, strict=True)]
+            rows += [
+                answer_row(entry.name, entry.rubric.task, *own, grade)
+                for own, grade in zip(answers, grades, strict=True)
+            ]
         return metrics, rows
 
     def save(self, folder: Path) -> None:

@@ -97,7 +97,7 @@ class Trainer:
     def _diagnose(self, stage: Stage, step: int) -> None:
         """Each fault is told once a stage. A long run is looked at less often."""
         if step % (1 + step // 100) == 0:
-            for diagnosis in diagnose(self._metrics, stage.index, stage.config):
+            for diagnosis in diagnose(self._metrics, self._plan.stages, stage.index):
                 if (stage.index, diagnosis.name) not in self._diagnosed:
                     self._diagnosed.add((stage.index, diagnosis.name))
                     say(f"Warning at step {step}: {diagnosis}")

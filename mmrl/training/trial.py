@@ -50,6 +50,10 @@ class Trial:
     def rewards(self) -> Tensor:
         return with_gaps(grade.reward for grade in self.grades.values())
 
+    @property
+    def is_unjudged(self) -> bool:
+        return all(grade.reward is None for grade in self.grades.values())
+
     def add_term(self, name: str, values: Tensor) -> None:
         """A further part of each episode's reward. NaN makes that reward missing."""
         for (episode, grade), value in zip(self.grades.items(), values.tolist(), strict=True):
