@@ -37,3 +37,10 @@ class Flattered(Lucky):
 
     def reward(self, prediction, sample):
         return 0.25
+
+
+class Rut(Lucky):
+    """Something that the model knows earns a little, and nothing that it tries earns more."""
+
+    def reward(self, prediction, sample):
+        return 0.4 * (prediction == "red")
