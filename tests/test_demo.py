@@ -106,7 +106,7 @@ def test_the_rollout_browser_and_the_evaluation(opened, showcase):
     opened.shows("#rollouts", "Groups 1 to 1 of 1")
     own = [row for row in rows if row["dataset"] == "where"]
     for card, row in zip(opened.all("#rollouts .answer"), own, strict=True):
-        assert f"advantage {row['advantage']:+.2f}" in card.text and "accuracy" in card.text
+        assert f"Advantage {row['advantage']:+.2f}" in card.text and "accuracy" in card.text
         assert len(card.find_elements("css selector", "svg.label rect")) == 1
         assert len(card.find_elements("css selector", "svg.prediction rect")) == (row["prediction"] is not None)
     opened.choose("outcome", "All wrong" if any(row["reward"] >= 0.5 for row in own) else "All right")

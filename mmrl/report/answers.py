@@ -175,9 +175,9 @@ def _facts(row: Row, interactive: bool) -> Iterator[str]:
 def _credit(row: Row) -> Markup:
     if "terms" not in row:
         return Markup()
-    advantage = f", advantage {row['advantage']:+.2f}" if "advantage" in row else ""
+    advantage = element("p", "credit", f"Advantage {row['advantage']:+.2f}") if "advantage" in row else ""
     terms = ", ".join(f"{name} {_number(value)}" for name, value in row["terms"].items())
-    return element("p", "credit", f"Reward {_number(row['reward'])}{advantage}") + aside(terms)
+    return element("p", "credit", f"Reward {_number(row['reward'])}") + aside(terms) + advantage
 
 
 def _number(value: float | None) -> str:
