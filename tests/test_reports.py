@@ -130,7 +130,7 @@ def test_a_run_of_the_first_release_can_be_looked_at():
         ("truncated", "Lucky", ["train.steps=20", "model.name=tiny-qwen3-vl"], "rollout.max_new_tokens"),
         ("unparsed", "Picky", ["train.steps=5"], "template"),
         ("no_gain", "Flattered", ["train.steps=24"], "term flattery"),
-        ("entropy", "Rut", ["train.steps=25", "train.lr=1e-3"], "train.entropy_bonus"),
+        ("entropy", "Rut", ["train.steps=20", "rollout.temperature=0.6"], "train.entropy_bonus"),
     ],
 )
 def test_a_diagnosis_fires_on_a_run_with_its_fault(fault, task, changes, setting, made_once):
