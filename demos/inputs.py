@@ -38,7 +38,8 @@ def uploaded_sample(paths: Sequence[str], timed: bool = False) -> Sample:
     if clips and len(parts) > 1:
         raise UserError("give one clip, or only pictures")
     images = tuple(image for part in parts for image in part.images)
-    return Sample("", "", images=images, video=next(iter(clips), None), image_index=_last(images), file=WHERE)
+    last = len(images) - 1 if images[1:] else None  # named, as pictures of several sizes are refused otherwise
+    return Sample("", "", images=images, video=next(iter(clips), None), image_index=last, file=WHERE)
 
 
 def example_sample(row: Row) -> Sample:
@@ -66,8 +67,3 @@ def _generated(name: str, scratch: Path) -> Example:
     records = generate_dataset(task, 1, scratch / "examples" / name, seed=0)
     (sample,) = load_dataset(Source(path=str(records)), task).samples
     return name, question_row(name, task, sample)
-
-
-def _last(images: Sequence[ImageFile]) -> int | None:
-    """Coordinates refer to the last of several."""
-    return len(images) - 1 if images[1:] else None

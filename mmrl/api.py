@@ -1,6 +1,6 @@
 """The command line's verbs, for Python. Each imports what it needs when called, so that importing mmrl is quick."""
 
-import importlib.util
+import importlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mmrl.config.plan import ConfigSource, load_plan
 from mmrl.config.schema import MediaSettings, ModelSettings, Source
 from mmrl.config.validation import validate
-from mmrl.errors import UserError
+from mmrl.errors import UserError, require_extra
 from mmrl.evaluation.overrides import Overrides
 from mmrl.evaluation.target import DataSource, resolve_target, source_values
 from mmrl.media.view import Coords, Dialect, View
@@ -145,8 +145,7 @@ def demo(
     **settings: Any,
 ) -> AbstractContextManager[str]:
     """Serves the demo of some runs and models within a `with` block, to which it gives the page's address."""
-    if importlib.util.find_spec("gradio") is None:
-        raise UserError('the demo needs the extra "demo". In the clone: pip install ".[demo]"')
+    require_extra("demo", "gradio", "the demo")
     serving = importlib.import_module("mmrl.demos.server").serving
     overrides, names = validate(Overrides, settings, "options"), [os.fspath(source) for source in sources]
     served: AbstractContextManager[str] = serving(names, host, port, share, tasks, overrides)

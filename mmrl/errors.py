@@ -1,7 +1,9 @@
 """The errors mmrl raises on purpose."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable, Sequence
+from importlib.machinery import ModuleSpec
 
 SHOWN_PROBLEMS = 10
 
@@ -31,6 +33,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     names = sorted(known)
     nearest = difflib.get_close_matches(name, names, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names) or 'nothing'}."
+
+
+def require_extra(extra: str, module: str, user: str) -> ModuleSpec:
+    if (found := importlib.util.find_spec(module)) is None:
+        raise UserError(f'{user} needs the extra "{extra}". In the clone: pip install ".[{extra}]"')
+    return found
 
 
 def raise_problems(problems: Sequence[str]) -> None:

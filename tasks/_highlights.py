@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mmrl.datasets.layouts.videos import QVHIGHLIGHTS_CLIP_SECONDS
 from mmrl.datasets.sample import Sample
 from mmrl.datasets.tables import structured
-from mmrl.datasets.values import seconds
+from mmrl.datasets.values import MAX_SECONDS, seconds
 from mmrl.errors import brief
 from mmrl.media.geometry import Span
 
-CLIP_SECONDS = 2
+CLIP_SECONDS = QVHIGHLIGHTS_CLIP_SECONDS
 TOP_RATING = 4
 LEVELS = {"Fair": 2, "Good": 3, "VeryGood": 4}  # the lowest rating that counts as a highlight
 MAX_CLIPS = 5000
@@ -97,7 +98,7 @@ def listed_saliency(value: Any, start: float) -> Saliency | None:
 
 
 def _are_numbers(values: Sequence[Any]) -> bool:
-    return all(isinstance(value, int | float) and 0 <= value < 1e7 for value in values)
+    return all(isinstance(value, int | float) and 0 <= value < MAX_SECONDS for value in values)
 
 
 def _precision(marked: NDArray[np.bool_], scores: NDArray[np.float64]) -> float:

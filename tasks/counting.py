@@ -1,7 +1,6 @@
 """Count objects. The answer is an integer or, with the option `points`, a point on each."""
 
 import json
-import math
 import random
 from collections import Counter
 from collections.abc import Iterable
@@ -76,8 +75,7 @@ class Counting(Task[Count]):
         if isinstance(prediction, int) or not (prediction and sample.answer):
             return float(prediction == sample.answer)
         assert sample.size is not None
-        width, height = sample.size
-        distances = [[math.hypot((p.x - q.x) / width, (p.y - q.y) / height) for q in sample.answer] for p in prediction]
+        distances = [[sample.size.distance(p, q) for q in sample.answer] for p in prediction]
         gains = np.maximum(1 - np.array(distances) / REACH, 0)
         return float(sum(gains[pair] for pair in best_pairs(gains)) / max(gains.shape))
 

@@ -60,10 +60,10 @@ class Detection(Task[list[Object]]):
     def reward(self, prediction: list[Object], sample: Sample) -> float:
         wanted = [item for item in sample.answer if not item.crowd]
         counted = _beside_crowds(prediction, sample.answer)
-        if self.scoring == "hungarian":
-            return _matched_reward(counted, wanted)
         if not wanted or not counted:
             return float(not wanted and not counted)
+        if self.scoring == "hungarian":
+            return _matched_reward(counted, wanted)
         # AP alone does not see false boxes at the end of the list, nor those of absent classes.
         precision = CocoMetrics([counted], [wanted], overall_only=True, most=MAX_OBJECTS)(np.arange(1))["AP"]
         return round(precision * min(1, len(wanted) / len(counted)), 12)
@@ -130,8 +130,6 @@ def _on_crowd(item: Object, labelled: Sequence[Object]) -> bool:
 
 def _matched_reward(predicted: Sequence[Object], wanted: Sequence[Object]) -> float:
     """The mean of F1, overlap and right labels over a one-to-one matching. Boxes that do not touch are no match."""
-    if not predicted or not wanted:
-        return float(not predicted and not wanted)
     ious = np.array([[ours.box.iou(theirs.box) for theirs in wanted] for ours in predicted])
     named = np.array([[plain(ours.label) == plain(theirs.label) for theirs in wanted] for ours in predicted])
     most = max(ious.shape)

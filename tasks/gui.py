@@ -178,18 +178,14 @@ def _is_right(given: Action, wanted: Action, size: Size | None) -> bool:
             return False
         if isinstance(wanted.place, Box):
             return wanted.place.contains(point)
-        return _distance(point, wanted.place, size) < RADIUS if size else math.dist(point, wanted.place) < RADIUS_PIXELS
+        return size.distance(point, wanted.place) < RADIUS if size else math.dist(point, wanted.place) < RADIUS_PIXELS
     if wanted.text is None:
         return True
     return given.text is not None and word_f1(given.text, wanted.text) >= MIN_F1[wanted.kind]
 
 
-def _distance(first: Point, second: Point, size: Size) -> float:
-    return math.hypot((first.x - second.x) / size.width, (first.y - second.y) / size.height)
-
-
 def _closeness(point: Point, target: Point, size: Size) -> float:
     """1 at the target, and 0 as far away as the screen's furthest corner."""
-    furthest = max(_distance(Point(x, y), target, size) for x in (0, size.width) for y in (0, size.height))
-    distance = _distance(point, target, size)
+    furthest = max(size.distance(Point(x, y), target) for x in (0, size.width) for y in (0, size.height))
+    distance = size.distance(point, target)
     return 0.0 if distance > 1 else max(0.0, 1 - (distance / furthest) ** 2)

@@ -66,7 +66,21 @@ class Jigsaw(Task[Answer]):
                 image.save(content, "JPEG", quality=95, subsampling=0)
                 write_cached(path, content.getvalue())
         images, options = tuple(ImageFile(str(path)) for path in paths), tuple(example.fields.get("options", ()))
-        return (Sample(sample.id, example.question, example.answer, images, options, file=sample.file, row=sample.row),)
+        extra = {
+            key: value for key, value in sample.extra.items() if key not in ("reasoning", "tool_calls")
+        }  # not the puzzle's
+        return (
+            Sample(
+                sample.id,
+                example.question,
+                example.answer,
+                images,
+                options,
+                extra=extra,
+                file=sample.file,
+                row=sample.row,
+            ),
+        )
 
     def read_answer(self, sample: Sample) -> Answer:
         if sample.options:

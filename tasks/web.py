@@ -1,7 +1,6 @@
 """Do a job on a live page in headless Chromium: one of MiniWoB++, or your own."""
 
 import functools
-import importlib.util
 import random
 import re
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from pydantic import Field
 
 from mmrl.datasets.sample import Sample
 from mmrl.datasets.values import whole_number
-from mmrl.errors import RunError, UserError, brief, suggestion
+from mmrl.errors import RunError, UserError, brief, require_extra, suggestion
 from mmrl.media.geometry import Size
 from mmrl.media.probe import file_stamp
 from mmrl.media.view import View
@@ -131,10 +130,8 @@ class Web(InteractiveTask):
 
 
 def _miniwob_url(page: str) -> str:
-    package = importlib.util.find_spec("miniwob")
-    if package is None or package.origin is None:
-        raise UserError('MiniWoB++ needs the extra "web". In the clone: pip install ".[web]"')
-    pages = _pages(Path(package.origin).parent / "html")
+    package = require_extra("web", "miniwob", "MiniWoB++")
+    pages = _pages(Path(str(package.origin)).parent / "html")
     if page not in pages:
         raise UserError(f"unknown page '{page}'. {suggestion(page, pages)}")
     return pages[page]

@@ -218,3 +218,17 @@ def test_scoring_needs_neither_torch_nor_the_images():
     arguments = "score --task grounding --data d.jsonl --predictions p.jsonl --coords thousandths --json".split()
     result = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=True)
     assert json.loads(result.stdout)["samples"] == [{"id": 7, "reward": 1}] and result.stderr == "False\n"
+
+
+def test_check_sets_an_eval_split_against_the_training_split():
+    for seed, split in enumerate(("train", "val")):
+        for label in ("cat", "dog"):
+            noise_image(f"pets/{split}/{label}/a.png", seed=2 * seed + (label == "dog"))
+    findings = cli_json("data", "check", "--task", "classification", "--data", "pets", "--eval-split", "val")
+    assert (findings["count"], findings["overlap"]) == (2, 0)
+
+
+def test_converting_leaves_a_page_to_set_its_own_question():
+    write_lines("d.jsonl", [{"page": "miniwob/click-test", "seed": 0, "answer": "success"}])
+    assert run_cli("data", "convert", "--task", "web", "--data", "d.jsonl", "--out", "o.jsonl").code == 0
+    assert json.loads(Path("o.jsonl").read_text())["question"] == ""

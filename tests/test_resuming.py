@@ -200,3 +200,12 @@ def test_only_a_stage_that_has_not_begun_may_change():
     shutil.rmtree("run/final"), shutil.rmtree("run/checkpoints/step-000002")
     write_lines("run/metrics.jsonl", read_lines("run/metrics.jsonl")[:2])
     assert [row.get("lr") for row in mmrl.train(config, "stages.1.train.lr=0.5").metrics] == [None, 1e-3, 0.5]
+
+
+def test_edited_reasoning_is_other_data():
+    config = tiny_config(data=[{"task": "qa", "train": "d.jsonl", "style": "think"}], rollout={"max_new_tokens": 40})
+    write_lines("d.jsonl", [{"question": "?", "answer": "a", "reasoning": "So."}])
+    mmrl.train(config, "train.method=sft", "train.steps=1")
+    write_lines("d.jsonl", [{"question": "?", "answer": "a", "reasoning": "Not so."}])
+    with pytest.raises(UserError, match="has changed"):
+        mmrl.train(config, "train.method=sft")

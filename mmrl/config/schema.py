@@ -179,6 +179,11 @@ class VllmSettings(Section):
     start_seconds: Annotated[float, Field(gt=0)] = 1800
     request_seconds: Annotated[float, Field(gt=0)] = 900
 
+    @field_validator("options")
+    @classmethod
+    def _with_underscores(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return {name.replace("-", "_"): value for name, value in options.items()}
+
     @property
     def is_separate(self) -> bool:
         return self.server or self.url is not None

@@ -36,7 +36,7 @@ class Findings:
 def check_dataset(source: Source, task: Task[Any], held_out: Source | None, sheet: Path | None) -> Findings:
     if sheet and sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise UserError(f"{sheet}: the contact sheet's name should end in .png or .jpg")
-    dataset = inspect_dataset(source, task)
+    dataset = inspect_dataset(source, task, purpose="train" if held_out else None)
     samples = dataset.samples
     labels = Counter(label for sample in samples for label in task.labels(sample))
     warnings = convention_warnings(source, task)
@@ -46,7 +46,7 @@ def check_dataset(source: Source, task: Task[Any], held_out: Source | None, shee
     dataset.problems += [problem for sample in samples if (problem := recorded_call_problem(sample, warnings))]
     overlap = None
     if held_out:
-        other = inspect_dataset(held_out, task)
+        other = inspect_dataset(held_out, task, purpose="eval")
         dataset.problems += other.problems
         shared = shared_images(samples, other.samples)
         if overlap := len(shared):

@@ -10,6 +10,7 @@ from mmrl.datasets.reading import read_dataset
 from mmrl.datasets.tables import structured
 from mmrl.media.geometry import Box, Size
 from mmrl.scoring.locations import read_numbers
+from mmrl.scoring.objects import box_field
 from mmrl.scoring.task import Task
 
 MAX_SAMPLES = 5000
@@ -52,10 +53,10 @@ def _suspicion(boxes: list[tuple[Box, Size]]) -> str | None:
 def _boxes(answer: Any) -> Iterator[Box]:
     answer = structured(answer)
     if isinstance(answer, dict):
-        yield from _boxes(answer.get("bbox", answer.get("objects")))
+        yield from _boxes(box_field(answer) or answer.get("objects"))
     elif isinstance(answer, list) and all(isinstance(item, dict) for item in answer):
         for item in answer:
-            yield from _boxes(item.get("bbox"))
+            yield from _boxes(box_field(item))
     else:
         try:
             yield Box(*read_numbers(answer, 4, "a box"))

@@ -12,6 +12,7 @@ from mmrl.datasets.records import to_record
 from mmrl.errors import UserError
 from mmrl.files import cache_folder, json_line, write_text
 from mmrl.media.probe import ImageFile
+from mmrl.rollout.environment import InteractiveTask
 from mmrl.scoring.task import Task
 
 
@@ -22,10 +23,10 @@ def convert_dataset(source: Source, task: Task[Any], out: Path) -> Dataset:
     if out.suffix.lower() != ".jsonl":
         raise UserError(f"{out}: should end in .jsonl")
     dataset = load_dataset(source, task, media="sizes")
-    folder, cache = out.absolute().parent.resolve(), str(cache_folder())
+    folder, cache = out.absolute().parent.resolve(), cache_folder()
 
     def lasting(image: ImageFile) -> ImageFile:
-        if not image.path.startswith(cache):
+        if not Path(image.path).is_relative_to(cache):
             return image._replace(path=_resolved(image.path))
         copy = folder / f"{out.stem}-images" / Path(image.path).name
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +35,8 @@ def convert_dataset(source: Source, task: Task[Any], out: Path) -> Dataset:
     for sample in dataset.samples:
         sample.images = tuple(map(lasting, sample.images))
         sample.video = sample.video and sample.video._replace(path=_resolved(sample.video.path))
-        sample.question = sample.question or task.question(sample)
+        if not isinstance(task, InteractiveTask):  # where a page may set its own
+            sample.question = sample.question or task.question(sample)
     if absent := {file.path for sample in dataset.samples for file in sample.files if not Path(file.path).exists()}:
         say(f"Warning: {len(absent)} files do not exist, such as {min(absent)}. Name their folder with --images.")
     write_text(out, (json_line(to_record(sample, folder)) for sample in dataset.samples))

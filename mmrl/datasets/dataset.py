@@ -11,6 +11,7 @@ from mmrl.errors import UserError
 from mmrl.scoring.task import Flaw
 
 OWN_LAYOUT = "records"
+READ_FIELDS = ("reasoning", "key_steps", "problem_type")
 
 
 @dataclass
@@ -19,11 +20,11 @@ class Dataset:
     layout: str = OWN_LAYOUT
     flaws: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
-    left_out: set[str] = field(default_factory=set)  # the ids of samples that a flaw or a limit removed
+    left_out: set[str] = field(default_factory=set)  # ids that a flaw removed; under a limit, all that there were
     splits: list[str] = field(default_factory=list)  # those that were read, where the source has any
 
     def fingerprint(self, interactive: bool = False) -> str:
-        """Changes with anything that training or scoring would see, but not when the files move."""
+        """Changes with the questions, labels and media, but not when the files move."""
         digest = hashlib.sha256()
         for sample in self.samples:
             images = [image.digest for image in sample.images]
@@ -32,8 +33,21 @@ class Dataset:
                 digest.update(repr((sample.video and sample.video.content, jsonable(sample.extra))).encode())
         return digest.hexdigest()[:24]
 
+    def further_fingerprint(self) -> str:
+        """Of what else reaches a prompt or a reward. It is apart, as runs and searches before 0.4.0 stored none."""
+        fields = (
+            (s.label_set, s.image_index, jsonable([s.extra.get(key) for key in READ_FIELDS])) for s in self.samples
+        )
+        digest = hashlib.sha256()
+        for own in fields:
+            digest.update(repr(own).encode())
+        return digest.hexdigest()[:24]
+
     def revise(self, revision: Callable[[Sample], Iterable[Sample] | None]) -> None:
-        """Change each sample in place, or replace it by those returned. A ValueError makes it a problem."""
+        """Change each sample in place, or replace it by those returned.
+
+        A ValueError makes it a problem. In a published layout, a Flaw is counted and its sample skipped.
+        """
         revised: list[Sample] = []
         for sample in self.samples:
             try:

@@ -39,7 +39,11 @@ class Sample:
     @property
     def image(self) -> ImageFile:
         """The image that coordinates refer to."""
-        return self.images[-1 if self.image_index is None else self.image_index]
+        return self.images[self.image_place]
+
+    @property
+    def image_place(self) -> int:
+        return len(self.images) - 1 if self.image_index is None else self.image_index
 
     @property
     def files(self) -> tuple[ImageFile | Clip, ...]:

@@ -12,7 +12,7 @@ from mmrl.datasets.sample import IMAGE_MARK, Sample
 from mmrl.errors import UserError
 from mmrl.media.drawing import Canvas
 from mmrl.media.frame_store import FrameStore
-from mmrl.media.geometry import Box, Point, Size
+from mmrl.media.geometry import Box, Point
 from mmrl.media.video import Clip
 from mmrl.scoring.task import Task
 
@@ -69,7 +69,7 @@ def _painted(original: Image.Image, canvas: Canvas) -> Image.Image:
 def _montage(store: FrameStore, clip: Clip, canvas: Canvas) -> Image.Image:
     """Nine frames, each with its time. Those within a span of the canvas get a box on it."""
     assert clip.size is not None
-    size = Size(*(max(round(side * CELL / 3 / max(clip.size)), 1) for side in clip.size))
+    size = clip.size.fitted(CELL / 3)
     frames, montage = store.frames(clip, 9, size), Image.new("RGB", (3 * size.width, 3 * size.height))
     pen, font = ImageDraw.Draw(montage), ImageFont.load_default(FONT_SIZE)
     for index, (file, time) in enumerate(zip(frames.files, frames.times, strict=True)):

@@ -1,7 +1,6 @@
 """Probing and decoding clips in worker processes, under a deadline, and once: the results stay in the cache."""
 
 import hashlib
-import importlib.util
 import json
 import os
 import queue
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mmrl.console import progress_bar
-from mmrl.errors import UserError
+from mmrl.errors import UserError, require_extra
 from mmrl.files import cache_folder, write_cached
 from mmrl.guarded import child_environment
 from mmrl.media.geometry import Size
@@ -31,8 +30,8 @@ class FrameStore:
     """Raises UserError, naming the file, for a clip that is missing, damaged or stalls for `deadline` seconds."""
 
     def __init__(self, decoder: Decoder = "pyav", deadline: float = DEFAULT_DEADLINE) -> None:
-        if decoder == "decord" and importlib.util.find_spec("decord") is None:
-            raise UserError('media.decoder is decord, which is not installed. In the clone: pip install ".[decord]"')
+        if decoder == "decord":
+            require_extra("decord", "decord", "media.decoder: decord")
         self._decoder = decoder
         self._deadline = deadline
         self._idle: queue.SimpleQueue[subprocess.Popen[str]] = queue.SimpleQueue()

@@ -1,11 +1,19 @@
 """Sizes, points, boxes and spans of time."""
 
+import math
 from typing import NamedTuple
 
 
 class Size(NamedTuple):
     width: int
     height: int
+
+    def fitted(self, longest_side: float) -> "Size":
+        return Size(*(max(round(side * longest_side / max(self)), 1) for side in self))
+
+    def distance(self, first: "Point", second: "Point") -> float:
+        """With each axis in shares of this size."""
+        return math.hypot((first.x - second.x) / self.width, (first.y - second.y) / self.height)
 
 
 class Point(NamedTuple):

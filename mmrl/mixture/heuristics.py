@@ -7,10 +7,10 @@ from mmrl.mixture.surrogate import Array
 RIDGE = 0.1
 
 
-def alpha_blend(included: Array, in_scores: Array, out_scores: Array, alpha: float = 0.5) -> Array:
+def alpha_blend(included: Array, in_scores: Array, out_scores: Array) -> Array:
     """By the scores of the runs that a dataset was in. A mean, so that a failed run counts against none."""
     runs = included.sum(0).clip(1)
-    return _shares(alpha * _scaled(in_scores @ included / runs) + (1 - alpha) * _scaled(out_scores @ included / runs))
+    return _shares(_scaled(in_scores @ included / runs) + _scaled(out_scores @ included / runs))
 
 
 def collinearity_aware(included: Array, scores: Array) -> Array:

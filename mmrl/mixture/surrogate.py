@@ -136,10 +136,10 @@ def seed_noise(weights: Array, scores: Array) -> float | None:
     return float(np.sqrt(((scores - means[blend_of]) ** 2).sum() / (len(scores) - len(blends))))
 
 
-def effects(weights: Array, scores: Array, step: float = 0.1) -> Array:
-    """For each dataset, the predicted change from giving it `step` more of a uniform blend, at the others' cost."""
+def effects(weights: Array, scores: Array) -> Array:
+    """For each dataset, the predicted change from giving it a tenth more of a uniform blend, at the others' cost."""
     surrogate, count = Surrogate(weights, scores), weights.shape[1]
-    moved = 1 / count + step * (np.eye(count) - 1 / count) * count / (count - 1)
+    moved = 1 / count + 0.1 * (np.eye(count) - 1 / count) * count / (count - 1)
     return surrogate.predict(moved) - surrogate.predict(np.full(count, 1 / count))
 
 

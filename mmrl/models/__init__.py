@@ -1,1 +1,1 @@
-"""One adapter per model family, and the policy that wraps a loaded model."""
+"""One Family for each architecture, and the policy that wraps a loaded model."""

@@ -1,18 +1,16 @@
 """A frozen language model in bitsandbytes' 4-bit format, under LoRA."""
 
-import importlib.util
 from typing import Any
 
 import torch
 import transformers as hf
 
-from mmrl.errors import UserError
+from mmrl.errors import require_extra
 from mmrl.models.policy import language_module_names
 
 
 def require_library() -> None:
-    if importlib.util.find_spec("bitsandbytes") is None:
-        raise UserError('a 4-bit model needs the extra "4bit". In the clone: pip install ".[4bit]"')
+    require_extra("4bit", "bitsandbytes", "a 4-bit model")
 
 
 def rounded_layers(model: Any) -> set[str]:

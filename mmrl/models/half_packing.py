@@ -11,7 +11,7 @@ FLOAT32_ROUNDING = 2**-24
 
 
 class HalfPacks:
-    """Only weights that lose nothing are packed. Those of a model that was trained in 16 bits do not."""
+    """Only weights that lose nothing by it are packed, such as those of a model that was trained in 16 bits."""
 
     def __init__(self) -> None:
         self._packs: dict[tuple[nn.Module, ...], Any] = {}

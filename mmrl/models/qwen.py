@@ -1,5 +1,6 @@
 """Qwen2-VL, Qwen2.5-VL and Qwen3-VL: images at their own shape, frames in pairs, and positions on three axes."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -107,9 +108,14 @@ class Qwen2VL(SharedFamily):
     def _images(self) -> Any:
         return self.processor.image_processor
 
+    @functools.cached_property
+    def _own_min_pixels(self) -> int:
+        """As it was before any stage's limit lowered it."""
+        return int(self._images.size["shortest_edge"])
+
     def _min_pixels(self, max_pixels: int) -> int:
         """Enlarging rounds both sides up, so the lower bound must keep well clear of the upper."""
-        return int(min(self._images.size["shortest_edge"], max_pixels // 4))
+        return min(self._own_min_pixels, max_pixels // 4)
 
     def _widened(self, size: Size, max_pixels: int) -> Size:
         """No side is shown thinner than one token, which would take a sliver past the pixel limit."""

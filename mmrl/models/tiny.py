@@ -179,7 +179,7 @@ def _internvl() -> tuple[Any, Any]:
 
 
 def _llava() -> tuple[Any, Any]:
-    """An architecture without an adapter, which takes the plain path."""
+    """An architecture without a Family of its own, which takes the plain path."""
     tokenizer = _tokenizer([], image_token="<image>")
     config = hf.LlavaConfig(
         text_config={"model_type": "llama", **_text_config(tokenizer)},
@@ -209,4 +209,4 @@ TINY_MODELS: dict[str, Callable[[], tuple[Any, Any]]] = {
     "tiny-internvl": _internvl,
     "tiny-llava": _llava,
 }
-TINY_MODELS["tiny-smolvlm2"] = _smolvlm
+TINY_MODELS["tiny-smolvlm2"] = _smolvlm  # saved adapters may name it so

@@ -41,7 +41,7 @@ def film(clip: Clip, layers: Layers | None = None, count: int = FILM_FRAMES) -> 
     store = _frame_store()
     clip = store.probe(clip)
     assert clip.size is not None
-    size = Size(*(max(round(side * FRAME_SIDE / max(clip.size)), 1) for side in clip.size))
+    size = clip.size.fitted(FRAME_SIDE)
     frames, whole = store.frames(clip, min(count, FILM_FRAMES), size), clip.span
     still = Markup('<div><img alt="" src="{}"><time>{:.1f} s</time></div>')
     stills = (

@@ -1,7 +1,6 @@
 """Headless Chromium: browsers that keep to a deadline, reach only the given sites, and die with this process."""
 
 import base64
-import importlib.util
 import io
 import os
 import queue
@@ -14,7 +13,7 @@ from typing import Any
 
 from PIL import Image
 
-from mmrl.errors import UserError
+from mmrl.errors import UserError, require_extra
 from mmrl.guarded import Guarded
 from mmrl.media.geometry import Point, Size
 from mmrl.rollout.environment import EnvironmentFault
@@ -31,8 +30,7 @@ START_SECONDS = 60
 def find_programs() -> tuple[str, str]:
     browser = os.environ.get("MMRL_CHROMIUM") or next(filter(None, map(shutil.which, BROWSERS)), None)
     driver = os.environ.get("MMRL_CHROMEDRIVER") or shutil.which("chromedriver")
-    if importlib.util.find_spec("selenium") is None:
-        raise UserError('web tasks need the extra "web". In the clone: pip install ".[web]"')
+    require_extra("web", "selenium", "a web task")
     if not (browser and driver and shutil.which(browser) and shutil.which(driver)):
         raise UserError(
             "web tasks need Chromium and its driver: apt install chromium chromium-driver. "

@@ -28,11 +28,7 @@ def question_row(dataset: str, task: Task[Any], sample: Sample) -> Row:
         "dataset": dataset,
         "id": sample.id,
         "images": [image.path for image in sample.images],
-        **(
-            {"image_index": len(sample.images) - 1 if sample.image_index is None else sample.image_index}
-            if sample.images[1:]
-            else {}
-        ),
+        **({"image_index": sample.image_place} if sample.images[1:] else {}),
         "question": sample.question,
         **{key: value for key, value in occasional.items() if value},
         "answer": jsonable(sample.answer),

@@ -2,14 +2,13 @@
 
 import atexit
 import functools
-import importlib.util
 import json
 import queue
 import subprocess
 import sys
 import threading
 
-from mmrl.errors import UserError
+from mmrl.errors import require_extra
 
 DEADLINE_SECONDS = 3
 START_SECONDS = 120
@@ -32,8 +31,7 @@ for line in sys.stdin:
 
 class _Worker:
     def __init__(self) -> None:
-        if importlib.util.find_spec("math_verify") is None:
-            raise UserError("comparing mathematical answers needs math-verify: install mmrl with the extra 'math'")
+        require_extra("math", "math_verify", "comparing mathematical answers")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen([sys.executable, "-P", "-c", WORKER], text=True, **pipes)  # type: ignore[call-overload]
         atexit.register(self.process.kill)

@@ -89,18 +89,22 @@ def _apart_from(entry: TaskData, earlier: list[TaskData]) -> TaskData:
     return replace(entry, eval=Dataset(unseen) if unseen else None, whole_holdout=entry.eval)
 
 
-def fingerprints(plan: Plan, data: list[list[TaskData]]) -> list[dict[str, str]]:
+def fingerprints(plan: Plan, data: list[list[TaskData]], further: bool = False) -> list[dict[str, str]]:
     """For each stage, by dataset."""
     has_tools = any(stage.rollout.tools for stage in plan.stages)
 
     def of(entry: TaskData) -> str:
         interactive = has_tools or isinstance(entry.rubric.task, InteractiveTask)
-        return " ".join(
-            side.fingerprint(interactive) for side in (entry.train, entry.whole_holdout or entry.eval) if side
-        )
+        sides = filter(None, (entry.train, entry.whole_holdout or entry.eval))
+        return " ".join(side.further_fingerprint() if further else side.fingerprint(interactive) for side in sides)
 
     known = {key: of(entry) for key, entry in {id(entry): entry for stage in data for entry in stage}.items()}
     return [{entry.name: known[id(entry)] for entry in stage} for stage in data]
+
+
+def data_record(plan: Plan, data: list[list[TaskData]]) -> dict[str, list[dict[str, str]]]:
+    """What a resume is checked against."""
+    return {"data": fingerprints(plan, data), "further_fields": fingerprints(plan, data, further=True)}
 
 
 def close_tasks(data: list[TaskData]) -> None:

@@ -13,7 +13,7 @@ from mmrl.rollout.environment import InteractiveTask
 from mmrl.rollout.harness import Harness
 from mmrl.scoring.transcript import Exchange, Transcript
 from mmrl.training import memory
-from mmrl.training.data import TaskData, fingerprints
+from mmrl.training.data import TaskData, data_record
 from mmrl.training.launch import check_trackers
 from mmrl.training.preparation import check_sharding, prepare, stage_harness
 from mmrl.training.run_folder import RunFolder
@@ -29,7 +29,7 @@ def describe_plan(plan: Plan) -> str:
     run.check_config(plan)
     with tempfile.TemporaryDirectory() as generated:
         data, family = prepare(plan, Path(generated), Path(generated))
-        run.check_data(fingerprints(plan, data))
+        run.check_data(data_record(plan, data))
         if first.parallel == "fsdp":
             check_sharding(plan, family)
         model = outline(plan.model, family)

@@ -23,7 +23,7 @@ from mmrl.rollout.local import local_sampler
 from mmrl.rollout.replica import ReplicaSampler
 from mmrl.rollout.sampler import Sampler
 from mmrl.rollout.vllm.starting import training_sampler
-from mmrl.training.data import close_tasks, fingerprints
+from mmrl.training.data import close_tasks, data_record
 from mmrl.training.diagnoses import diagnose
 from mmrl.training.gains import held_out_gains
 from mmrl.training.preparation import check_sharding, prepare
@@ -50,7 +50,7 @@ def run_training(plan: Plan) -> TrainingResult:
         judge = _judge(plan, run)
         if judge:
             team.on_main(judge.check)
-        team.on_main(lambda: run.begin(plan, fingerprints(plan, data)))
+        team.on_main(lambda: run.begin(plan, data_record(plan, data)))
 
         resumed = run.checkpoints.latest()
         if resumed:

@@ -18,6 +18,7 @@ from mmrl.config.validation import validate
 from mmrl.errors import UserError, brief
 from mmrl.training.checkpoints import Checkpoints
 
+Fingerprints = Mapping[str, list[dict[str, str]]]  # by kind, stage and dataset
 OWN_NAMES = ("config.yaml", "metrics.jsonl", "rollouts", "checkpoints", "final", "report.html")
 # Settings about where and how fast a run goes. Data is compared by content, so it may move.
 MAY_CHANGE = re.compile(
@@ -81,22 +82,24 @@ class RunFolder:
                     "Set another output, or restore the setting to resume."
                 )
 
-    def check_data(self, fingerprints: list[dict[str, str]]) -> None:
-        if self._record.exists() and self._has_trained():
-            begun = self._last_stage_begun() + 1
-            for before, now in zip(self.record()["data"][:begun], fingerprints, strict=False):
+    def check_data(self, fingerprints: Fingerprints) -> None:
+        if not (self._record.exists() and self._has_trained()):
+            return
+        record, begun = self.record(), self._last_stage_begun() + 1
+        for kind, stages in fingerprints.items():
+            for before, now in zip(record.get(kind, [])[:begun], stages, strict=False):
                 for name in (name for name in now if before.get(name) != now[name]):
                     raise UserError(
                         f"{self.path}: dataset {name} has changed since this run began. Set another output."
                     )
 
-    def begin(self, plan: Plan, fingerprints: list[dict[str, str]]) -> None:
+    def begin(self, plan: Plan, fingerprints: Fingerprints) -> None:
         """Record the config, and drop what was logged after the last checkpoint, as it will be done again."""
         self.check_data(fingerprints)
         stages = [stage.model_dump(mode="json") for stage in plan.stages]
         earlier = self.record().get("places", []) if self._record.exists() else []
         places = list(dict.fromkeys([*earlier, os.path.abspath(self.path)]))  # noqa: PTH100 (as its data's paths are)
-        files.write_versioned(self._record, {"stages": stages, "data": fingerprints, "places": places})
+        files.write_versioned(self._record, {"stages": stages, **fingerprints, "places": places})
         files.write_text(
             self.path / "config.yaml", yaml.safe_dump(plan.resolved(), sort_keys=False, allow_unicode=True)
         )

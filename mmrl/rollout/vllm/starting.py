@@ -53,17 +53,14 @@ def training_sampler(
             return
         if settings.url:
             client = Client(settings.url, os.environ.get("VLLM_API_KEY"), settings.request_seconds)
-            sampler = ServerSampler(
-                policy.family, on_cpu, policy.bfloat16, client, sampling_team, team.is_main, weights
-            )
-            sampler.adopt(str(Path(base).absolute()) if Path(base).is_dir() else base, weights.lora_rank)
         else:
             if not on_cpu:
                 check_devices(settings, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
             client = held.enter_context(_own_server(base, arguments, settings, team, folder))
-            sampler = ServerSampler(
-                policy.family, on_cpu, policy.bfloat16, client, sampling_team, team.local_rank == 0, weights
-            )
+        controls = team.is_main if settings.url else team.local_rank == 0
+        sampler = ServerSampler(policy.family, on_cpu, policy.bfloat16, client, sampling_team, controls, weights)
+        if settings.url:
+            sampler.adopt(str(Path(base).absolute()) if Path(base).is_dir() else base, weights.lora_rank)
         with client.watched(watchdog):
             yield sampler
 

@@ -1,13 +1,12 @@
 """What vLLM can be trusted with, and the arguments under which it samples the learner's distribution."""
 
-import importlib.util
 import os
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from mmrl.config.schema import ModelSettings, VllmSettings
-from mmrl.errors import UserError
+from mmrl.errors import UserError, require_extra
 from mmrl.models.family import Family
 from mmrl.models.loading import choose_device, uses_bfloat16
 from mmrl.models.qwen import Qwen3VL
@@ -35,13 +34,12 @@ QUIET_AND_PRIVATE = {
 
 
 def check_settings(settings: VllmSettings) -> None:
-    for name in (name.replace("-", "_") for name in settings.options):
+    for name in settings.options:
         if name in (*OWN_ARGUMENTS, *REQUIRED_ARGUMENTS):
             raise UserError(f"rollout.vllm.options: {name} is set by mmrl")
         if name in SEVERAL_DEVICES and not settings.is_separate:
             raise UserError(f"rollout.vllm.options: {name} needs server: true, as each process's engine has one device")
-    if importlib.util.find_spec("vllm") is None:
-        raise UserError('the engine vllm needs the extra "vllm". In the clone: pip install ".[vllm]"')
+    require_extra("vllm", "vllm", "the engine vllm")
     for name, value in QUIET_AND_PRIVATE.items():
         os.environ.setdefault(name, value)
 
@@ -104,4 +102,4 @@ def engine_arguments(
         arguments |= {"kv_cache_memory_bytes": 2**29, "max_num_seqs": 16}
     elif settings.server:
         arguments["gpu_memory_utilization"] = SHARE_OF_MEMORY
-    return arguments | {name.replace("-", "_"): value for name, value in settings.options.items()}
+    return arguments | settings.options
