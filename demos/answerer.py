@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Any
 
 from torch import Tensor
 
@@ -25,7 +26,7 @@ from mmrl.scoring.transcript import Exchange, Transcript
 
 from .models import Choice, Model
 
-FREE_TOKENS = 512
+UNTRAINED_TOKENS = 160  # on a task that it has not learned, a small model may repeat itself without end
 Progress = tuple[int, Task[object], Row]  # which of the compared models, its task, and its answer so far
 Tell = Callable[[Progress], None]
 
@@ -97,8 +98,11 @@ class Answerer:
 
     def _respondent(self, model: Model, choice: Choice) -> Respondent:
         if (key := (model.name, choice)) not in self._respondents:
-            free = {"template": "{question}", "style": "direct", "max_new_tokens": FREE_TOKENS, "tools": ["none"]}
-            overrides = self._overrides.model_copy(update=free if choice.is_free else {})
+            free = {"template": "{question}", "style": "direct", "tools": ["none"]}
+            changes: dict[str, Any] = dict(free) if choice.is_free else {}
+            if choice.dataset is None and self._overrides.max_new_tokens is None:
+                changes["max_new_tokens"] = UNTRAINED_TOKENS
+            overrides = self._overrides.model_copy(update=changes)
             self._respondents[key] = Respondent.of(
                 self._locations[model.name],
                 choice.task,

@@ -22,7 +22,7 @@ def evaluation_tab(page: gr.Blocks, tab: gr.Tab, runs: Mapping[str, StoredRun]) 
     def steps_of(name: str, *chosen: int | None) -> list[gr.Dropdown]:
         """At first, the last stage's start and the latest."""
         steps = runs[name].folder.logged_steps("eval")
-        start = sum(stage.train.steps for stage in runs[name].stages[:-1])
+        start = runs[name].last_stage_start
         usual = [start if start in steps[:-1] else steps[0], steps[-1]] if steps else [None, None]
         values = chosen if chosen and chosen[0] != chosen[1] else usual
         return [gr.Dropdown(choices=steps, value=value) for value in values]

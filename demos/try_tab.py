@@ -146,12 +146,15 @@ class TryTab:
             request = self._request(name, beside, entry, files or [], shown, question or "", options or "")
             # An example's label belongs to its own question.
             label = shown[1]["answer"] if shown and shown[0] == entry and not request.own_question else None
-            yield html(element("div", "answers pair", *cards.values()))
+            yield html(element("div", "key"), element("div", "answers pair", *cards.values()))
             for place, task, row in self._answerer.answers(request):
                 illustrator = Illustrator({"": task}, side=PICTURE_SIDE)
                 cards[place] = illustrator.answer(row | {"answer": label}, titles[place])
                 known = illustrator.label({"answer": label}) if label is not None else ""
-                yield html(element("div", "answers pair", *cards.values()), key_to([*cards.values()]), known)
+                yield html(
+                    element("div", "key", key_to([*cards.values()]), known),
+                    element("div", "answers pair", *cards.values()),
+                )
         except (UserError, RunError, ScorerError) as error:
             yield html(self._trouble(error))
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 import mmrl
 from mmrl.evaluation.asking import Overrides, Respondent
-from mmrl.models.manifest import Manifest
+from mmrl.models.manifest import manifest_of
 from mmrl.models.tiny import tiny_folder
 
 QUESTION = "Find it."
@@ -184,7 +184,7 @@ def test_a_baseline_is_asked_as_at_step_0_and_another_task_gets_room_to_answer()
     ours, theirs = read_lines("run/rollouts/eval-000000.jsonl"), read_lines(next(Path("evals").glob("tiny*.jsonl")))
     assert [row["response"] for row in ours] == [row["response"] for row in theirs]
     limits = [
-        Respondent.of("run", task, {}, Overrides(), Manifest(), Path("views")).rollout.max_new_tokens
+        Respondent.of("run", task, {}, Overrides(), manifest_of("run"), Path("views")).rollout.max_new_tokens
         for task in ("grounding", "qa")
     ]
     assert limits == [24, 512]

@@ -18,7 +18,7 @@ def print_json(value: Any) -> None:
 def print_scores(scores: "Scores", as_json: bool) -> None:
     if as_json:
         return print_json({key: value for key, value in dataclasses.asdict(scores).items() if value is not None})
-    print(f"{scores.count} samples, {scores.unparsed} without a parsable answer. In brackets: 95% intervals.")
+    print(scores.headline)
     for flaw, count in scores.flaws.items():
         print(f"In the data: {flaw}: {count}")
     print_table(scores.table()[0 if scores.baseline else 1 :])

@@ -82,7 +82,8 @@ def load_plan(source: ConfigSource, overrides: Iterable[str] = ()) -> Plan:
         raise UserError(f"{where}: stages should be a list of overrides, such as '- train: {{method: sft}}'")
     for key in overridden:
         if all(_sets(change, key) for change in changes):
-            raise UserError(f"{key} would have no effect, as every stage sets it. Use stages.0.{key} and so on.")
+            last = f"stages.{len(changes) - 1}.{key}"
+            raise UserError(f"{key} would have no effect, as every stage sets it. For the last stage, use {last}.")
     labels = [f"{where}, stages.{index}" if change else where for index, change in enumerate(changes)]
     stages = [validate(Config, _merged(values, change), label) for change, label in zip(changes, labels, strict=True)]
     for stage, label in zip(stages, labels, strict=True):

@@ -36,7 +36,7 @@ class Variant:
     seeds: list[int]
     step: int  # the last that all its runs have scored
     score: Estimate
-    gain: Estimate | None  # since the first evaluation
+    gain: Estimate | None  # within the last stage
     lead: Estimate | None  # over the first variant
     curve: dict[int, Estimate]
 
@@ -69,8 +69,11 @@ def compare_runs(runs: Sequence[StoredRun], metric: str | None, by: Sequence[str
         finals = {run.stages[0].seed: curves[run][steps[-1]] for run in members}
         if len(finals) < len(members):
             raise UserError(f"{', '.join(run.name for run in members)}: form one group, but some have the same seed")
-        curve = {step: _estimate([curves[run][step] for run in members]) for step in steps}
-        gain = _estimate([curves[run][steps[-1]] - curves[run][steps[0]] for run in members]) if steps[1:] else None
+        curve = {step: _score([curves[run][step] for run in members]) for step in steps}
+        start = max([steps[0], *(step for step in steps if step <= members[0].last_stage_start)])
+        gain = (
+            _estimate([curves[run][steps[-1]] - curves[run][start] for run in members]) if start < steps[-1] else None
+        )
         lead, paths = _lead(finals, first) if first else None, [str(run.folder.path) for run in members]
         variants.append(Variant(name, paths, list(finals), steps[-1], curve[steps[-1]], gain, lead, curve))
         first = first or finals
@@ -132,6 +135,14 @@ def _estimate(values: Sequence[float]) -> Estimate:
     if len(values) < 2:
         return Estimate(values[0], None)
     return _around(fmean(values), variance(values) / len(values), len(values) - 1)
+
+
+def _score(values: Sequence[float]) -> Estimate:
+    """The interval of a share stays between 0 and 1."""
+    estimate = _estimate(values)
+    if estimate.interval is None or not 0 <= min(values) <= max(values) <= 1:
+        return estimate
+    return Estimate(estimate.mean, (max(estimate.interval[0], 0), min(estimate.interval[1], 1)))
 
 
 def _lead(ours: dict[int, float], theirs: dict[int, float]) -> Estimate:

@@ -39,10 +39,16 @@ class Scores(Figures):
     flaws: dict[str, int]
     groups: dict[str, Figures] = field(default_factory=dict)
     baseline: Figures | None = None
+    baseline_unparsed: int | None = None
     difference: Figures | None = None
     predictions: str | None = None  # the file that holds the responses
     report: str | None = None
     episodes: dict[str, Any] | None = None  # turns, tool use and so on, where there can be several turns
+
+    @property
+    def headline(self) -> str:
+        theirs = "" if self.baseline_unparsed is None else f" ({self.baseline_unparsed} for the baseline)"
+        return f"{self.count} samples, {self.unparsed} without a parsable answer{theirs}. In brackets: 95% intervals."
 
     def table(self, ours: str = "model", theirs: str = "baseline") -> list[list[str]]:
         """With a header."""
@@ -78,7 +84,7 @@ def summarise(
         metrics=overall(exact)(everything),
         intervals=intervals(overall(quick), everything, clusters),
         samples=[{"id": sample.id, "reward": reward} for sample, reward in zip(samples, rewards, strict=True)],
-        unparsed=sum(p is None or (isinstance(p, Transcript) and p.has_unread_action) for p in predictions),
+        unparsed=_unparsed(predictions),
         flaws=dict(dataset.flaws),
     )
     for name, indices in (subgroups(samples, target.group_by) if target else {}).items():
@@ -86,9 +92,14 @@ def summarise(
     if baseline is not None:
         theirs, their_quick = overall(task.metrics(baseline, samples)), overall(task.quick_metrics(baseline, samples))
         scores.baseline = Figures(len(samples), theirs(everything), intervals(their_quick, everything, clusters))
+        scores.baseline_unparsed = _unparsed(baseline)
         paired = paired_intervals(overall(quick), their_quick, everything, clusters)
         scores.difference = Figures(len(samples), difference(overall(exact), theirs)(everything), paired)
     return scores
+
+
+def _unparsed(predictions: Sequence[Any]) -> int:
+    return sum(own is None or (isinstance(own, Transcript) and own.has_unread_action) for own in predictions)
 
 
 def subgroups(samples: Sequence[Sample], fields: Sequence[str]) -> dict[str, Indices]:

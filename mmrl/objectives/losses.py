@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,7 +73,7 @@ def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor, mask: Tensor) -> T
 
 def entropy_floor(entropies: Tensor, share: float) -> float:
     """What the top `share` reach. A group's first tokens have one entropy, which rounding must not divide."""
-    return float(entropies.double().quantile(1 - share)) - ENTROPY_ROUNDING if len(entropies) else 0.0
+    return float(np.quantile(entropies.numpy(), 1 - share)) - ENTROPY_ROUNDING if len(entropies) else 0.0
 
 
 def aggregate(losses: Tensor, tokens: Tokens, aggregation: Aggregation, totals: Totals) -> Tensor:

@@ -18,8 +18,10 @@ def write_evaluation_report(
 ) -> None:
     """report.html beside it is a copy of the latest, unless that name is taken by something else."""
     header, *rows = scores.table()
-    facts = f"{scores.count} samples, {scores.unparsed} without a parsable answer. In brackets: 95% intervals."
-    parts: list[str] = [aside(facts), *(aside(f"In the data: {flaw}: {n}") for flaw, n in scores.flaws.items())]
+    parts: list[str] = [
+        aside(scores.headline),
+        *(aside(f"In the data: {flaw}: {n}") for flaw, n in scores.flaws.items()),
+    ]
     parts.append(table(header, rows))
     if scores.groups:
         header, *rows = scores.group_table()

@@ -38,6 +38,7 @@ class StoredRun:
         self.folder = RunFolder(Path(os.path.abspath(path)))  # noqa: PTH100
         self.name = name or self.folder.path.name
         self.stages = self.folder.stages()
+        self.last_stage_start = sum(stage.train.steps for stage in self.stages[:-1])
         self._places: list[str] = self.folder.record().get("places", [])
         self.stores_whole_questions = bool(self._places)  # both came with release 0.4.0
         self._illustrators: dict[int, Illustrator] = {}

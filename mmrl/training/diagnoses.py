@@ -53,7 +53,10 @@ def _ties(recent: Sequence[Row], config: Config) -> Iterator[Diagnosis]:
     elif accuracy <= HOPELESS:
         remedy = "Most answers are wrong: begin with a stage of train.method: sft, or raise rollout.group_size."
     else:
-        remedy = f"Raise rollout.temperature from {config.rollout.temperature:g}, or rollout.group_size."
+        remedy = (
+            "If its rollouts show one answer to everything, begin with a stage of train.method: sft. "
+            f"Else raise rollout.temperature from {config.rollout.temperature:g}."
+        )
     finding = f"Nearly all groups tie: in {tied:.0%} every response got the same reward, which teaches nothing."
     yield Diagnosis("tied", finding, remedy)
 
