@@ -50,10 +50,10 @@ def test_the_quickstart_trains(installed):
 
 
 def test_the_tutorial_s_commands_end_in_a_working_demo(installed):
-    """As they are written, but for a tiny model, smaller pictures and two steps."""
+    """As they are written, but for a tiny model, smaller pictures and two steps a stage."""
     text = (ROOT / "docs/tutorial.md").read_text().replace(REAL_MODEL, "tiny-smolvlm")
     (config,) = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
-    Path("parts.yaml").write_text(config.replace("steps: 40", "steps: 2").replace("262144", "16384"))
+    Path("parts.yaml").write_text(re.sub(r"steps: \d+", "steps: 2", config).replace("262144", "16384"))
     script, _, demo = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).rstrip().rpartition("\n")
     printed = run_to_end("bash", "-ec", script, env=installed)
     assert (

@@ -208,3 +208,9 @@ def test_what_an_earlier_stage_trained_on_is_not_scored_as_held_out(capsys):
     assert "10 of 10 eval samples" in capsys.readouterr().err
     with pytest.raises(mmrl.UserError, match=r"data\.0\.train of stage 0"):
         mmrl.dry_run(config, "output=other", "stages.0.data.0.train=absent.jsonl")
+
+
+@pytest.mark.parametrize(("change", "encoded"), [({}, 0), ({"media": {"max_pixels": 64 * 64}}, 6)])
+def test_image_features_outlast_a_stage_unless_the_limits_change(change, encoded):
+    config = tiny_config(train={"steps": 1, "prompts_per_step": 6}, stages=[{"train": {"method": "sft"}}, change])
+    assert [row["images_encoded"] for row in mmrl.train(config).metrics[1:]] == [6, encoded]

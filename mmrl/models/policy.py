@@ -41,6 +41,7 @@ class Policy:
         # The learner's passes go through this, so that sharded weights are whole during them.
         self.run: Callable[[Callable[[], Tensor]], Tensor] = operator.call
         self.images_encoded = 0
+        self._sight: object = None  # what the stage before saw pictures with
         self.backbone = Backbone(self, family, cache_mb) if isinstance(family, SharedFamily) and family.shared else None
 
         # Dropout would make the learner score another distribution than was sampled, so the model stays in
@@ -71,7 +72,9 @@ class Policy:
             self.backbone.vision.forget()
 
     def begin_stage(self, config: Config) -> None:
-        self.set_train_vision(config.model.train_vision)
+        if (sight := (config.model.train_vision, config.media)) != self._sight:  # else cached features still hold
+            self._sight = sight
+            self.set_train_vision(config.model.train_vision)
         if self.backbone:
             self.backbone.vision.cache_mb = config.media.cache_mb
 
