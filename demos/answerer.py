@@ -80,7 +80,7 @@ class Answerer:
         manifest, ours = model.manifest_for(choice), self._respondent(model, choice)
         prepare_unlabelled(Dataset([sample]), ours, trained_task(manifest, choice.task), request.own_question)
         policy = self._policy(ours)
-        if request.beside == model.base and policy.adapter:
+        if model.base and request.beside == model.base and policy.adapter:
             with policy.without_adapter():
                 _answer(0, ours, policy, sample, tell)
         elif request.beside:

@@ -59,7 +59,8 @@ def examples_of(model: Model, scratch: Path) -> list[Example]:
     rows = [row for step in run.folder.logged_steps(kind)[-1:] for row in run.rollouts(kind, step)]
     by_dataset = {name: {row["id"]: row for row in rows if row["dataset"] == name} for name in entries}
     count = max(EXAMPLES // (len(entries) or 1), 1)
-    return [(entries[name], run.located(row)) for name, own in by_dataset.items() for row in [*own.values()][:count]]
+    spread = [row for own in by_dataset.values() for row in [*own.values()][:: -(-len(own) // count) or 1]]
+    return [(entries[row["dataset"]], run.located(row)) for row in spread]  # not the first, which may be of one class
 
 
 def _generated(name: str, scratch: Path) -> Example:

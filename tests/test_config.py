@@ -96,7 +96,7 @@ def test_stages_override_the_base_and_survive_being_written_out():
 def test_stages_that_cannot_be_honoured_are_refused():
     with pytest.raises(UserError, match=r"model\.name must be the same"):
         load_plan(tiny_config(stages=[{}, {"model": {"name": "tiny-llava"}}]))
-    with pytest.raises(UserError, match=r"no effect.*stages\.0\.train\.steps"):
+    with pytest.raises(UserError, match=r"no effect.*stages\.1\.train\.steps"):
         load_plan(tiny_config(stages=[{"train": {"steps": 1}}, {"train": {"steps": 2}}]), ["train.steps=9"])
 
 
