@@ -176,6 +176,7 @@ def test_a_mistake_in_an_own_part_is_named(key, body, message):
         ({"batch_scale": "rewards"}, "twice"),
         ({"method": "rloo", "aggregation": "token"}, "aggregation: sequence"),
         ({"method": "luffy", "imitation": 0.1}, "Choose one"),
+        ({"step_discount": 0}, "no effect without step_advantage"),
         ({"kl_by_difficulty": True}, "no effect without kl"),
         ({"accuracy_range": [0.9, 0.1]}, "lowest, highest"),
         ({"accuracy_range": [10, 90]}, "less than or equal to 1"),

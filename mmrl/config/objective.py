@@ -128,7 +128,7 @@ class ObjectiveSettings(Section):
 def conflicts(given: ObjectiveSettings, resolved: ObjectiveSettings) -> Iterator[str]:
     """`resolved` is the preset under the keys that were `given`. A preset's own key may go idle; a given one not."""
     for key, switch in DEPENDENT_KEYS.items():
-        if getattr(given, key) not in (None, False) and not getattr(resolved, switch):
+        if (value := getattr(given, key)) is not None and value is not False and not getattr(resolved, switch):
             yield f"{key} has no effect without {switch}"
     for key, losses in LOSSES_OF_KEY.items():
         if getattr(given, key) is not None and resolved.loss not in losses:
