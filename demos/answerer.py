@@ -27,6 +27,7 @@ from mmrl.scoring.transcript import Exchange, Transcript
 from .models import Choice, Model
 
 UNTRAINED_TOKENS = 160  # on a task that it has not learned, a small model may repeat itself without end
+ASKED_FREELY: dict[str, Any] = {"template": "{question}", "style": "direct", "tools": ["none"]}
 Progress = tuple[int, Task[object], Row]  # which of the compared models, its task, and its answer so far
 Tell = Callable[[Progress], None]
 
@@ -98,8 +99,7 @@ class Answerer:
 
     def _respondent(self, model: Model, choice: Choice) -> Respondent:
         if (key := (model.name, choice)) not in self._respondents:
-            free = {"template": "{question}", "style": "direct", "tools": ["none"]}
-            changes: dict[str, Any] = dict(free) if choice.is_free else {}
+            changes = dict(ASKED_FREELY) if choice.is_free else {}
             if choice.dataset is None and self._overrides.max_new_tokens is None:
                 changes["max_new_tokens"] = UNTRAINED_TOKENS
             overrides = self._overrides.model_copy(update=changes)

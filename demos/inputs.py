@@ -13,6 +13,7 @@ from mmrl.evaluation.prediction import bare_sample
 from mmrl.media.images import SUFFIXES as IMAGE_SUFFIXES
 from mmrl.media.probe import ImageFile
 from mmrl.media.video import SUFFIXES as VIDEO_SUFFIXES
+from mmrl.report.changes import spread
 from mmrl.scoring.answer_row import Row, clip_of, question_row
 from mmrl.scoring.registry import load_task
 
@@ -59,8 +60,9 @@ def examples_of(model: Model, scratch: Path) -> list[Example]:
     rows = [row for step in run.folder.logged_steps(kind)[-1:] for row in run.rollouts(kind, step)]
     by_dataset = {name: {row["id"]: row for row in rows if row["dataset"] == name} for name in entries}
     count = max(EXAMPLES // (len(entries) or 1), 1)
-    spread = [row for own in by_dataset.values() for row in [*own.values()][:: -(-len(own) // count) or 1]]
-    return [(entries[row["dataset"]], run.located(row)) for row in spread]  # not the first, which may be of one class
+    return [
+        (entries[name], run.located(row)) for name, own in by_dataset.items() for row in spread([*own.values()], count)
+    ]
 
 
 def _generated(name: str, scratch: Path) -> Example:

@@ -61,11 +61,10 @@ class Model:
     @property
     def location(self) -> str:
         """A run that is still training stands for its latest checkpoint."""
-        latest = self.run.folder.checkpoints.latest() if self.run else None
         try:
             return model_location(self._source)
         except UserError:
-            if latest is None:
+            if not (self.run and (latest := self.run.folder.checkpoints.latest())):
                 raise
             return str(latest.path)
 

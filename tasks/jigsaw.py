@@ -66,9 +66,8 @@ class Jigsaw(Task[Answer]):
                 image.save(content, "JPEG", quality=95, subsampling=0)
                 write_cached(path, content.getvalue())
         images, options = tuple(ImageFile(str(path)) for path in paths), tuple(example.fields.get("options", ()))
-        extra = {
-            key: value for key, value in sample.extra.items() if key not in ("reasoning", "tool_calls")
-        }  # not the puzzle's
+        # Recorded reasoning and zooms are about the uncut image.
+        extra = {key: value for key, value in sample.extra.items() if key not in ("reasoning", "tool_calls")}
         return (
             Sample(
                 sample.id,

@@ -11,6 +11,7 @@ from mmrl.config.section import Amount, Count, Positive, Section, Share
 from mmrl.errors import suggestion
 from mmrl.media.video import DEFAULT_DEADLINE, Decoder
 from mmrl.media.view import Coords
+from mmrl.plugins import class_name
 
 Style = Literal["direct", "think"]
 # Without a place for a password or a query, as a config is copied into its run.
@@ -352,7 +353,7 @@ class Config(Section):
     @property
     def dataset_names(self) -> list[str]:
         """Each dataset's `name`, or else its task's, numbered from the second use."""
-        tasks = [dataset.task.rpartition(":")[2] for dataset in self.data]
+        tasks = [class_name(dataset.task) for dataset in self.data]
         numbered = [
             task if task not in tasks[:i] else f"{task}-{tasks[:i].count(task) + 1}" for i, task in enumerate(tasks)
         ]

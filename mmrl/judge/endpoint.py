@@ -1,8 +1,6 @@
 """A judge behind an OpenAI-compatible endpoint."""
 
 import asyncio
-import base64
-import io
 import json
 import os
 from collections.abc import Sequence
@@ -10,12 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import httpx2
-from PIL import ImageOps
 
 from mmrl.config.schema import JudgeSettings
 from mmrl.errors import UserError, brief
 from mmrl.judge.questions import Question
-from mmrl.media.probe import ImageFile
+from mmrl.media.images import jpeg_address
 
 KEY_VARIABLE = "MMRL_JUDGE_KEY"  # not a setting, so that a config can neither hold a key nor ask for another secret
 PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
@@ -95,19 +92,12 @@ class Endpoint:
             raise _Failure(f"its reply is no chat completion: {brief(said)}") from None
 
     def _body(self, question: Question) -> dict[str, Any]:
-        text = question.text
-        pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in question.images]
-        message = {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
+        urls = (jpeg_address(image.load(), LONGEST_SIDE, quality=90) for image in question.images)
+        pictures = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        content = [*pictures, {"type": "text", "text": question.text}] if pictures else question.text
+        message = {"role": "user", "content": content}
         return {"model": self._settings.model, "messages": [message], "temperature": 0}
 
     def _keyless(self, text: str) -> str:
         """A server may quote the key that it was sent."""
         return text.replace(self._key, "[key]") if self._key else text
-
-
-def _data_url(file: ImageFile) -> str:
-    image, content = file.load(), io.BytesIO()
-    if max(image.size) > LONGEST_SIDE:
-        image = ImageOps.contain(image, (LONGEST_SIDE, LONGEST_SIDE))
-    image.save(content, "JPEG", quality=90)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -17,9 +17,8 @@ from mmrl.training.passes import PlainPass, SharedPass
 class LocalModel:
     def __init__(self, settings: JudgeSettings, media: MediaSettings) -> None:
         model = ModelSettings(name=settings.model, device=settings.device)
-        device = torch.empty(
-            0, device=choose_device(model)
-        ).device  # with its index, which another thread would not know
+        # With its index, as a thread that samples ahead has another current GPU.
+        device = torch.empty(0, device=choose_device(model)).device
         self._policy = policy = load_policy(model, media, device=device)
         self._forward = SharedPass(policy.backbone) if policy.backbone else PlainPass(policy)
 

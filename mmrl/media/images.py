@@ -1,5 +1,7 @@
 """Opening an image as a viewer would show it."""
 
+import base64
+import io
 import os
 import warnings
 from collections.abc import Collection, Iterator
@@ -48,6 +50,14 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         raise UserError(too_large) from None
     except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"image {path} is damaged or not in a readable format ({error})") from None
+
+
+def jpeg_address(image: Image.Image, longest_side: int, quality: int) -> str:
+    """A data address. A larger image is first shrunk, in place."""
+    content = io.BytesIO()
+    image.thumbnail((longest_side, longest_side), Image.Resampling.BICUBIC)
+    image.save(content, "JPEG", quality=quality)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def find_images(folder: Path) -> list[Path]:

@@ -1,6 +1,8 @@
 """Two sets of answers to the same questions: which were fixed, and which broken."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from markupsafe import Markup
 
@@ -11,6 +13,7 @@ from mmrl.scoring.rubric import CORRECT
 
 KINDS = {(False, True): "Fixed", (True, False): "Broken", (False, False): "Still wrong", (True, True): "Still right"}
 EXAMPLES = 4
+Item = TypeVar("Item")
 Changes = Mapping[str, Sequence[Sequence[Row]]]
 
 
@@ -21,13 +24,16 @@ def changes(before: Sequence[Row], after: Sequence[Row]) -> Changes:
         return repr([row[name] for name in ("dataset", "id", "question", "answer")])
 
     earlier = {key(row): row for row in before}
-    pairs, new = (
-        [(earlier[key(row)], row) for row in after if key(row) in earlier],
-        [r for r in after if key(r) not in earlier],
-    )
+    matched = [(earlier.get(key(row)), row) for row in after]
+    pairs, new = [(old, row) for old, row in matched if old], [row for old, row in matched if not old]
     changed = {kind: [pair for pair in pairs if tuple(map(is_right, pair)) == own] for own, kind in KINDS.items()}
     unpaired = {kind: [[row] for row in new if is_right(row) == (kind == "Right")] for kind in ("Wrong", "Right")}
     return {**(changed if pairs else {}), **(unpaired if new else {})}
+
+
+def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """Evenly spaced, as the first ones may all be of one class."""
+    return items[:: math.ceil(len(items) / most) or 1]
 
 
 def tally(found: Changes) -> Markup:
@@ -40,7 +46,7 @@ def examples(found: Changes, illustrator: Illustrator, titles: Sequence[str]) ->
     parts: list[str] = []
     for kind, cases in found.items():
         if cases and (kind != "Still right" or not parts):
-            shown = cases[:: -(-len(cases) // EXAMPLES)]
+            shown = spread(cases, EXAMPLES)
             parts.append(heading(f"{kind}: {len(shown)} of {len(cases)}", 3))
             parts += [illustrator.case(rows, titles[-len(rows) :]) for rows in shown]
     return [tally(found), key_to(parts), *parts]

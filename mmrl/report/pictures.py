@@ -1,17 +1,14 @@
 """Images and clips within a page, with marks drawn over them. Nothing refers to a file."""
 
-import base64
 import functools
-import io
 from collections.abc import Iterator, Mapping
 
 from markupsafe import Markup
-from PIL import Image
 
 from mmrl.media.drawing import Canvas
 from mmrl.media.frame_store import FrameStore
 from mmrl.media.geometry import Box, Size
-from mmrl.media.images import load_image
+from mmrl.media.images import jpeg_address, load_image
 from mmrl.media.probe import file_stamp
 from mmrl.media.video import Clip
 from mmrl.report.page import element
@@ -73,9 +70,6 @@ def _shapes(canvas: Canvas) -> Iterator[Markup]:
 @functools.lru_cache(maxsize=256)
 def _thumbnail(path: str, _stamp: str, side: int, region: Box | None) -> tuple[str, Size]:
     """As a data address, with the size of what it shows."""
-    image, content = load_image(path), io.BytesIO()
-    image = image.crop(region) if region else image
+    image = load_image(path).crop(region) if region else load_image(path)
     size = Size(*image.size)
-    image.thumbnail((side, side), Image.Resampling.BICUBIC)
-    image.save(content, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}", size
+    return jpeg_address(image, side, quality=85), size

@@ -8,7 +8,6 @@ import numpy as np
 
 from mmrl import files
 from mmrl.config.schema import Config
-from mmrl.rollout.episode import Group
 from mmrl.rollout.harness import Harness
 from mmrl.scoring.rubric import Grade
 from mmrl.training.checkpoints import BUFFER_FILE
@@ -58,8 +57,7 @@ class SampleBuffer:
     def trial(self, drawn: list[Stored], data: Sequence[TaskData], harness: Harness, seed: tuple[int, ...]) -> Trial:
         dataset, index, style = drawn[0]["prompt"]
         rubric, sample = data[dataset].rubric_in(style), data[dataset].train.samples[index]
-        shown = harness.opened(rubric, sample)
-        trial = Trial(data[dataset], rubric, sample, shown, seed, Group(harness.prompt(rubric, shown), []))
+        trial = Trial.opened(data[dataset], rubric, sample, seed, harness)
         for entry in drawn:
             episode = restored(entry, "buffer", sample, self._run)
             episode.advantage, episode.kl_weight = entry["advantage"], entry["kl_weight"]

@@ -25,8 +25,7 @@ class GroupEditor:
     def trial(self, entry: TaskData, sample: Sample, seed: tuple[int, ...]) -> Trial:
         harness, settings = self._harness, self._settings
         rubric = entry.training_rubric(random.Random(f"{seed} style"))
-        shown = harness.opened(rubric, sample)
-        trial = Trial(entry, rubric, sample, shown, seed, Group(harness.prompt(rubric, shown), []))
+        trial = Trial.opened(entry, rubric, sample, seed, harness)
         if self._config.train.imitates:
             trial.group.episodes.append(harness.demonstration(rubric, sample, trial.group.prompt))
             return trial
@@ -37,7 +36,7 @@ class GroupEditor:
         trial.group.episodes += [harness.episode(rubric, sample, (*seed, index)) for index in range(sampled)]
         if settings.temporal_bonus and sample.video and len(harness.family.frames(sample.video).files) > 1:
             controls = [harness.episode(rubric, sample, (*seed, size + index)) for index in range(size // 2)]
-            trial.shuffled = Group(harness.prompt(rubric, shown, trial.rng("shuffle")), controls)
+            trial.shuffled = Group(harness.prompt(rubric, trial.shown, trial.rng("shuffle")), controls)
         return trial
 
     def grade(self, trial: Trial) -> Lesson | None:

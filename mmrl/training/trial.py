@@ -2,12 +2,14 @@
 
 import random
 from dataclasses import dataclass, field
+from typing import Self
 
 from torch import Tensor
 
 from mmrl.datasets.sample import Sample
 from mmrl.objectives.shaping import with_gaps
 from mmrl.rollout.episode import Episode, Group
+from mmrl.rollout.harness import Harness
 from mmrl.scoring.rubric import Grade, Rubric
 from mmrl.training.data import TaskData
 
@@ -27,6 +29,12 @@ class Trial:
     further_tokens: int = 0  # sampled for a reward, outside its episodes
     tied: bool = False
     dropped: bool = False  # by a filter, so that it neither trains nor counts in a denominator
+
+    @classmethod
+    def opened(cls, entry: TaskData, rubric: Rubric, sample: Sample, seed: tuple[int, ...], harness: Harness) -> Self:
+        """With its prompt, and no episode yet."""
+        shown = harness.opened(rubric, sample)
+        return cls(entry, rubric, sample, shown, seed, Group(harness.prompt(rubric, shown), []))
 
     @property
     def slot(self) -> int:
