@@ -1,16 +1,18 @@
-"""The workload of `speed.py gpu`: a 3B model with random weights, and pictures and responses of varied sizes."""
+"""The workloads of `speed.py` for a GPU: models with random weights, and pictures of varied sizes."""
 
-import importlib.util
 import math
 import random
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 
 from PIL import Image
 from trainers import run_mmrl, run_trl
-from workloads import GROUP, QUESTION, Workload, in_own_process
+from workloads import GROUP, QUESTION, Workload, in_own_process, write_random_model
 
 # A response ends with a chance of one in 32 at each token from the 96th on, so its mean length is about 128.
 WORK = Workload(
@@ -24,6 +26,17 @@ WORK = Workload(
     dtype="bfloat16",
     sequences_per_pass=4,
 )
+# transformers' reference code for linear attention keeps too much for TRL to do without activation checkpointing.
+QWEN35 = replace(
+    WORK,
+    title="Qwen3.5-4B",
+    shape="Qwen3.5-4B",
+    tokens=128,
+    least_tokens=None,
+    sequences_per_pass=16,
+    checkpointing=True,
+)
+WORKLOADS = {"gpu": WORK, "gpu-qwen3.5": QWEN35}
 TOY = replace(WORK, title="A toy", tokens=12, least_tokens=4, prompts=2, side=112, device="cpu")
 PEAK_TFLOPS = {"H100 80GB HBM3": 989, "H200": 989, "H100 PCIe": 756, "A100": 312, "4090": 165}  # dense bfloat16
 DECODED_ROWS, DECODED_TOKENS = 64, 128
@@ -57,8 +70,6 @@ def write_model(work: Workload) -> dict:
     stand_in.save(model, processor, Path(work.model))
     text = model.config.get_text_config()
     return {
-        "card": torch.cuda.get_device_name() if work.device == "cuda" else "a CPU",
-        "versions": f"torch {torch.__version__}",
         "body": sum(weight.numel() for weight in decoder.layers.parameters()),
         "head": model.lm_head.weight.numel(),
         "attention": text.num_hidden_layers * text.hidden_size,
@@ -66,7 +77,10 @@ def write_model(work: Workload) -> dict:
 
 
 def mmrl_with_decoding(work: Workload, data: Path, steps: int) -> dict:
-    return run_mmrl(work, data, steps) | {"decoded": decoding_rate(work, data)}
+    import torch
+
+    card = torch.cuda.get_device_name() if work.device == "cuda" else "a CPU"
+    return run_mmrl(work, data, steps) | {"decoded": decoding_rate(work, data), "card": card}
 
 
 def decoding_rate(work: Workload, data: Path) -> float:
@@ -105,35 +119,39 @@ def learner_flops(shape: dict, work: Workload, tokens: float, response_tokens: f
     return 4 * (shape["body"] * tokens + shape["head"] * response_tokens) + 12 * shape["attention"] * pairs
 
 
-def report(toy: bool, steps: int, cold_baseline: bool, only_mmrl: bool, folder: Path) -> str:
-    work = replace(TOY if toy else WORK, model=str(folder / "model"))
-    shape, data = in_own_process(write_model, work), work.data(steps + 1, folder / "data")
-    results = {"mmrl": in_own_process(mmrl_with_decoding, work, data, steps + 1)}
-    baselines = {"TRL": work} | (
-        {"TRL with vLLM": replace(work, vllm=True)} if importlib.util.find_spec("vllm") else {}
+def table_row(name: str, result: dict, work: Workload, our_step: float) -> str:
+    sampling, learning = phases(result)
+    tokens, step = fmean(result["response_tokens"][1:] or result["response_tokens"]), sampling + learning
+    times = " | ".join(f"{seconds:.2f} s" for seconds in (step, sampling, learning))
+    return (
+        f"| {name} | {times} | {step / our_step:.1f} | {sum(result['steps'][0]):.1f} s | "
+        f"{tokens / work.prompts / GROUP:.0f} | {tokens / sampling:,.0f} | {result['gigabytes']:.1f} |"
     )
-    for name, baseline in {} if only_mmrl else baselines.items():
-        results[name] = in_own_process(run_trl, baseline, data, 1 if cold_baseline else steps + 1)
 
-    peak = next((tflops * 1e12 for name, tflops in PEAK_TFLOPS.items() if name in shape["card"]), None)
-    ours = results["mmrl"]
-    lines = [
-        f"{work.title} on {shape['card']}, {shape['versions']}",
-        "| Trainer | Step | Sampling | Learning | Ratio | First step | Response tokens | Sampled a second | Peak GB |",
-        "|---" * 9 + "|",
-    ]
-    for name, result in results.items():
-        timed = slice(1, None) if result["steps"][1:] else slice(None)
-        result["phases"] = sampling, learning = [fmean(phase) for phase in zip(*result["steps"][timed], strict=True)]
-        tokens, step = fmean(result["response_tokens"][timed]), sampling + learning
-        times = " | ".join(f"{seconds:.2f} s" for seconds in (step, sampling, learning))
-        lines.append(
-            f"| {name} | {times} | {step / sum(ours['phases']):.1f} | {sum(result['steps'][0]):.1f} s | "
-            f"{tokens / work.prompts / GROUP:.0f} | {tokens / sampling:,.0f} | {result['gigabytes']:.1f} |"
-        )
-    tokens, learning = fmean(ours["learner_tokens"][1:]), ours["phases"][1]
-    rate = learner_flops(shape, work, tokens, fmean(ours["response_tokens"][1:])) / learning
-    share = f", {rate / peak:.1%} of the card's peak" if peak else ""
-    lines.append(f"mmrl's learner: {tokens / learning:,.0f} tokens a second, {rate / 1e12:.0f} TFLOP/s{share}")
-    lines.append(f"mmrl's decoding at {DECODED_ROWS} rows: {ours['decoded']:,.0f} tokens a second")
-    return "\n".join([*lines, f"mmrl's largest logprob_gap: {ours['logprob_gap']:.3f}"])
+
+def phases(result: dict) -> list[float]:
+    return [fmean(phase) for phase in zip(*result["steps"][1:] or result["steps"], strict=True)]
+
+
+def report(work: Workload, steps: int, cold_baseline: bool, only_mmrl: bool, folder: Path) -> Iterator[str]:
+    """Each line as soon as it is known."""
+    work = replace(work, model=str(folder / "model"))
+    shape = in_own_process(write_random_model if work.shape else write_model, work)
+    data = work.data(steps + 1, folder / "data")
+    ours = in_own_process(mmrl_with_decoding, work, data, steps + 1)
+    yield f"{work.title} on {ours['card']}, torch {version('torch')}"
+    tokens, learning = fmean(ours["learner_tokens"][1:]), phases(ours)[1]
+    learner = f"mmrl's learner: {tokens / learning:,.0f} tokens a second"
+    if shape and (peak := next((tflops for name, tflops in PEAK_TFLOPS.items() if name in ours["card"]), None)):
+        tflops = learner_flops(shape, work, tokens, fmean(ours["response_tokens"][1:])) / learning / 1e12
+        learner += f", {tflops:.0f} TFLOP/s, {tflops / peak:.1%} of the card's peak"
+    yield learner
+    yield f"mmrl's decoding at {DECODED_ROWS} rows: {ours['decoded']:,.0f} tokens a second"
+    yield f"mmrl's largest logprob_gap: {ours['logprob_gap']:.3f}"
+    yield "| Trainer | Step | Sampling | Learning | Ratio | First step | Response tokens | Sampled a second | Peak GB |"
+    yield "|---" * 9 + "|"
+    yield table_row("mmrl", ours, work, our_step := sum(phases(ours)))
+    baselines = {"TRL": work} | ({"TRL with vLLM": replace(work, vllm=True)} if find_spec("vllm") else {})
+    for name, baseline in {} if only_mmrl else baselines.items():
+        theirs = in_own_process(run_trl, baseline, data, 1 if cold_baseline else steps + 1)
+        yield table_row(name, theirs, work, our_step)

@@ -4,6 +4,7 @@
     python benchmarks/speed.py short long       # SmolVLM2-256M on a CPU; without names, every such workload
     python benchmarks/speed.py qwen3.5          # random weights in the shape of Qwen3.5-0.8B, on a CPU
     python benchmarks/speed.py gpu              # random weights in the shape of Qwen2.5-VL-3B; --toy tries it on a CPU
+    python benchmarks/speed.py gpu-qwen3.5      # the same in the shape of Qwen3.5-4B
 
 Rewards are random, so no group ties. On a CPU, responses have a fixed length.
 """
@@ -19,7 +20,7 @@ from statistics import fmean
 import gpu
 from floor import floor_seconds
 from trainers import run_mmrl, run_plain, run_trl
-from workloads import Workload, in_own_process
+from workloads import Workload, in_own_process, write_random_model
 
 WORKLOADS = {
     "short": Workload("16 tokens"),
@@ -38,23 +39,6 @@ WORKLOADS = {
 }
 BASELINES = {"TRL": run_trl, "plain path": run_plain}
 COLUMNS = "Workload|Baseline (sampling + learning)|mmrl|Floor|Ratio (sampling, learning)|Peak GB, baseline / mmrl"
-
-
-def write_random_model(work: Workload) -> None:
-    """In bfloat16, as the real one is stored, and with its tiny model's processor."""
-    import torch
-    import transformers
-    from fits import MODELS
-
-    from mmrl.models import stand_in
-    from mmrl.models.tiny import TINY_MODELS
-
-    config, (tiny, processor) = MODELS[work.shape], TINY_MODELS["tiny-qwen3.5"]()
-    for ours, theirs in ((config, tiny), (config.text_config, tiny.text_config)):
-        ours.update({name: value for name, value in theirs.to_dict().items() if name.endswith("_token_id")})
-    torch.manual_seed(0)
-    model = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
-    stand_in.save(model, processor, Path(work.model))
 
 
 def measure(work: Workload, steps: int, cold_baseline: bool, folder: Path) -> dict:
@@ -108,7 +92,7 @@ def draw_chart(results: list[dict], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(WORKLOADS)}; or gpu")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(WORKLOADS)}; or one of {', '.join(gpu.WORKLOADS)}")
     parser.add_argument("--steps", type=int, default=2, help="timed steps, after one to warm up")
     parser.add_argument("--cold-baseline", action="store_true", help="time the baseline's first step alone")
     parser.add_argument("--only-mmrl", action="store_true")
@@ -116,11 +100,11 @@ def main() -> None:
     parser.add_argument("--results", type=Path, help="a JSON file to add to; what it has is not run again")
     parser.add_argument("--chart", type=Path, help="a picture to draw, of the results beside TRL")
     arguments = parser.parse_args()
-    if arguments.names == ["gpu"]:
+    if len(arguments.names) == 1 and arguments.names[0] in gpu.WORKLOADS:
+        work = gpu.TOY if arguments.toy else gpu.WORKLOADS[arguments.names[0]]
         with tempfile.TemporaryDirectory() as folder:
-            print(
-                gpu.report(arguments.toy, arguments.steps, arguments.cold_baseline, arguments.only_mmrl, Path(folder))
-            )
+            for line in gpu.report(work, arguments.steps, arguments.cold_baseline, arguments.only_mmrl, Path(folder)):
+                print(line, flush=True)
         return
     if unknown := set(arguments.names) - set(WORKLOADS):
         parser.error(f"unknown workload {unknown.pop()}")

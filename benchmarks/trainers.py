@@ -96,7 +96,7 @@ def run_trl(work: Workload, data: Path, steps: int) -> dict:
         beta=work.kl,
         use_cpu=work.device == "cpu",
         bf16=work.dtype == "bfloat16",
-        gradient_checkpointing=False,
+        activation_checkpointing=work.checkpointing,
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,

@@ -37,7 +37,8 @@ class Workload:
     tied: bool = False
     baseline: str | None = "TRL"
     vllm: bool = False  # for TRL
-    sequences_per_pass: int = GROUP  # for TRL: as many as fit the memory without activation checkpointing
+    sequences_per_pass: int = GROUP  # for TRL: as many as fit the memory
+    checkpointing: bool = False  # for TRL
     shape: str | None = None  # of a model with random weights, which takes the place of `model`
     model: str = MODEL
     device: str = "cpu"
@@ -101,6 +102,24 @@ class RandomReward(mmrl.Task[str]):
 class SameReward(RandomReward):
     def reward(self, prediction: str, sample: mmrl.Sample) -> float:
         return 1.0
+
+
+def write_random_model(work: Workload) -> None:
+    """In bfloat16, as the real one is stored, and with its tiny model's processor."""
+    import torch
+    import transformers
+    from fits import MODELS
+
+    from mmrl.models import stand_in
+    from mmrl.models.tiny import TINY_MODELS
+
+    config, (tiny, processor) = MODELS[work.shape], TINY_MODELS["tiny-qwen3.5"]()
+    for ours, theirs in ((config, tiny), (config.text_config, tiny.text_config)):
+        ours.update({name: value for name, value in theirs.to_dict().items() if name.endswith("_token_id")})
+    torch.manual_seed(0)
+    with torch.device(work.device):
+        model = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
+    stand_in.save(model, processor, Path(work.model))
 
 
 def in_own_process(function, *arguments):

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from torch import Tensor
 
 LARGEST_FLASH_HEAD = 256
 CAPTURE_BYTES = 2**31  # what a graph may need from the driver, as a capture cannot take it from torch's cache
+# torch.compile is not safe beside another thread's compiled call, and its tuning would break that thread's capture.
+ONE_THREAD = threading.RLock()
 
 
 class Offsets(NamedTuple):
@@ -88,7 +91,7 @@ class Recorder:
         if _unreserved_bytes(self._device) < CAPTURE_BYTES:
             torch.cuda.empty_cache()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(_capture_stream(self._device)):
+        with ONE_THREAD, torch.cuda.stream(_capture_stream(self._device)):
             graph.capture_begin(self._latest.pool() if self._latest else None, capture_error_mode="thread_local")
             try:
                 action()

@@ -28,13 +28,14 @@ def delta_rule(
     """The outputs, in the values' shape, and the last states. Without `sequences`, each token is one."""
     if kernels.fla:
         return _by_fla(inputs, sequences, state)
-    query, key, value, log_decay, rate = (part.float() for part in inputs)
-    wide = DeltaInputs(_unit(query, key.shape[2] ** -0.5), _unit(key, 1.0), value, log_decay, rate)
+    key, value = inputs.key, inputs.value
     if state is None:
         count = len(sequences.lengths if sequences else value)
-        state = value.new_zeros(count, value.shape[1], key.shape[2], value.shape[2])
-    output, state = _in_chunks(wide, sequences.chunks, state) if sequences else _one_token(wide, state)
-    return output.to(inputs.value.dtype), state
+        state = value.new_zeros(count, value.shape[1], key.shape[2], value.shape[2], dtype=torch.float32)
+    if sequences is None:
+        return kernels.elementwise(_one_token, state, *inputs)[0], state
+    output, state = _in_chunks(_prepared(*inputs), sequences.chunks, state)
+    return output.to(value.dtype), state
 
 
 def _by_fla(inputs: DeltaInputs, sequences: Sequences | None, state: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -51,13 +52,19 @@ def _by_fla(inputs: DeltaInputs, sequences: Sequences | None, state: Tensor | No
     return output.flatten(0, 1), last
 
 
+def _prepared(*parts: Tensor) -> DeltaInputs:
+    query, key, value, log_decay, rate = (part.float() for part in parts)
+    return DeltaInputs(_unit(query, key.shape[2] ** -0.5), _unit(key, 1.0), value, log_decay, rate)
+
+
 def _unit(heads: Tensor, length: float) -> Tensor:
     squares: Tensor = vector_norm(heads, dim=-1, keepdim=True).square()
     return heads * ((squares + 1e-6).rsqrt() * length)
 
 
-def _one_token(inputs: DeltaInputs, state: Tensor) -> tuple[Tensor, Tensor]:
+def _one_token(state: Tensor, *parts: Tensor) -> tuple[Tensor, ...]:
     """This reads the states once for both products, and changes them in place."""
+    inputs = _prepared(*parts)
     probes = torch.stack([inputs.query, inputs.key], 2)
     if (copies := inputs.value.shape[1] // probes.shape[1]) > 1:
         probes = probes.repeat_interleave(copies, 1)
@@ -65,7 +72,7 @@ def _one_token(inputs: DeltaInputs, state: Tensor) -> tuple[Tensor, Tensor]:
     read, stored = (probes @ state).mul_(decay[..., None]).unbind(2)
     change = (inputs.value - stored).mul_(inputs.rate[..., None])
     state.mul_(decay[..., None]).addcmul_(key[..., None], change[:, :, None])
-    return read.addcmul((query * key).sum(-1, keepdim=True), change), state
+    return (read.addcmul((query * key).sum(-1, keepdim=True), change).to(parts[0].dtype),)
 
 
 def _in_chunks(inputs: DeltaInputs, chunks: Chunks, state: Tensor) -> tuple[Tensor, Tensor]:

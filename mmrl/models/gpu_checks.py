@@ -54,6 +54,7 @@ def _delta_heads(text: Any) -> tuple[tuple[int, int], tuple[int, int]]:
 
 @functools.cache
 def _fla_agrees(device: torch.device, heads: tuple[tuple[int, int], tuple[int, int]]) -> bool:
+    say_once("Checking flash-linear-attention's kernels. They tune themselves for a few minutes at their first use.")
     (keys, values), random = heads, torch.Generator().manual_seed(0)
     shapes = [(sum(PROMPTS), *shape) for shape in (keys, keys, values, values[:1], values[:1])]
     inputs = [torch.randn(shape, generator=random).to(device, torch.bfloat16).requires_grad_() for shape in shapes]

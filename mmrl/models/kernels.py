@@ -31,7 +31,7 @@ class Kernels:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled and self.dtype == torch.bfloat16)
 
     def elementwise(self, function: Callable[..., tuple[Tensor, ...]], *inputs: Tensor) -> tuple[Tensor, ...]:
-        """A function of tensors whose first axis counts tokens."""
+        """A function of tensors whose first axis counts tokens, or has length one."""
         return fused(function, *inputs) if self.compiled else function(*inputs)
 
     def read_tokens(self) -> int:
@@ -41,7 +41,9 @@ class Kernels:
 
     def upload(self, values: Any, dtype: torch.dtype | None = None) -> Tensor:
         """Numbers or a tensor of the host, on the device. The host does not wait for the device's queue."""
-        tensor = torch.as_tensor(values, dtype=dtype)
-        if self.device.type == "cuda" and tensor.is_cpu and tensor.nbytes > UNPINNED_BYTES:
-            tensor = tensor.pin_memory()
-        return tensor.to(self.device, non_blocking=True)
+        return self.staged(torch.as_tensor(values, dtype=dtype)).to(self.device, non_blocking=True)
+
+    def staged(self, tensor: Tensor) -> Tensor:
+        """The tensor in memory from which it can be uploaded without a wait."""
+        is_large = self.device.type == "cuda" and tensor.is_cpu and tensor.nbytes > UNPINNED_BYTES
+        return tensor.pin_memory() if is_large else tensor

@@ -162,11 +162,15 @@ def weightless_model(settings: ModelSettings, family: Family) -> Any:
         return hf.AutoModelForImageTextToText.from_config(config, trust_remote_code=settings.trust_remote_code)
 
 
-def meta_model(settings: ModelSettings, family: Family) -> Any:
-    """The model as it would be trained, without weights. This finds the mistakes that `load_policy` would."""
-    model = weightless_model(settings, family)
+def check_4bit(settings: ModelSettings) -> None:
+    """Raise what `load_policy` would about training on a 4-bit base."""
     if _wants_4bit(settings, model_location(settings.name), for_training=True):
         quantization.require_library()
+
+
+def meta_model(settings: ModelSettings, family: Family) -> Any:
+    """The model as it would be trained, without weights."""
+    model = weightless_model(settings, family)
     if settings.lora:
         with torch.device("meta"):
             peft.inject_adapter_in_model(lora_config(model, settings), model)

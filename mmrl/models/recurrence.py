@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
+from torch.nn.functional import pad
 
 from mmrl.models.kernels import Kernels
 
@@ -30,13 +30,13 @@ class Sequences:
     """The lengths of a pass's sequences, and what every recurrent layer works out from them."""
 
     def __init__(self, kernels: Kernels, lengths: Sequence[int]) -> None:
-        self.lengths, self._kernels = lengths, kernels
+        self.lengths, self.kernels = lengths, kernels
 
     @functools.cached_property
     def offsets(self) -> tuple[Tensor, Tensor]:
         """Where each starts and the last ends, on the device and on the host."""
         offsets = torch.tensor([0, *itertools.accumulate(self.lengths)])
-        return self._kernels.upload(offsets), offsets
+        return self.kernels.upload(offsets), offsets
 
     @functools.cached_property
     def chunks(self) -> Chunks:
@@ -48,7 +48,7 @@ class Sequences:
         tokens = self.offsets[1][order[rank], None] + within.masked_fill(is_padding, 0)
         real = (~is_padding).flatten().nonzero()[:, 0]
         places = real[tokens.flatten()[real].argsort()]
-        upload, running = self._kernels.upload, number.bincount().tolist()
+        upload, running = self.kernels.upload, number.bincount().tolist()
         return Chunks(
             upload(tokens), upload(is_padding), upload(places), running, upload(order), upload(order.argsort())
         )
@@ -69,14 +69,24 @@ def convolve(
     reach = (weight.shape[2] - 1) * dilation
     if tails is None:
         tails = inputs.new_zeros(len(sequences.lengths if sequences else inputs), reach, inputs.shape[1])
+    taps = weight[:, 0].T.contiguous()
     if sequences is None:
         recent = torch.cat([tails, inputs[:, None]], 1)
-        return (recent[:, ::dilation] * weight[:, 0].T.contiguous()).sum(1), recent[:, 1:]
+        return (recent[:, ::dilation] * taps).sum(1), recent[:, 1:]
     stream, ends = after_tails(inputs, sequences, tails)
-    # As an image of one column with its channels last, the tokens need not be transposed.
-    image = stream[None, :, None].permute(0, 3, 1, 2)
-    output = conv2d(image, weight[..., None], dilation=(dilation, 1), groups=len(weight))
-    return without_tails(output.permute(0, 2, 3, 1).flatten(0, 2), sequences, reach), ends
+    if dilation > 1:
+        taps = pad(taps[:, None], (0, 0, 0, dilation - 1)).flatten(0, 1)[: reach + 1]
+    (output,) = sequences.kernels.elementwise(_filtered, stream, taps[None])
+    return without_tails(output, sequences, reach), ends
+
+
+def _filtered(stream: Tensor, taps: Tensor) -> tuple[Tensor, ...]:
+    """A sum of shifted copies, as cuDNN's convolution is slow and makes a plan for each new length."""
+    count = stream.shape[0] - taps.shape[1] + 1
+    output = stream[:count] * taps[:, 0]
+    for shift in range(1, taps.shape[1]):
+        output.addcmul_(stream[shift : shift + count], taps[:, shift])
+    return (output,)
 
 
 def after_tails(inputs: Tensor, sequences: Sequences, tails: Tensor) -> tuple[Tensor, Tensor]:

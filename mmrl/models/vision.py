@@ -117,9 +117,10 @@ class VisionEncoder:
         return (future.result() for future in started)
 
     def _prepare(self, picture: Picture) -> Pixels:
-        pixels = picture.pixels or self._family.pixels(picture)
+        pixels, kernels = picture.pixels or self._family.pixels(picture), self._kernels
         return {
-            name: part.to(self._kernels.dtype) if part.is_floating_point() else part for name, part in pixels.items()
+            name: kernels.staged(part.to(kernels.dtype)) if part.is_floating_point() else part
+            for name, part in pixels.items()
         }
 
     def _encode(self, pictures: Sequence[Picture], inputs: Sequence[Pixels]) -> Tensor:

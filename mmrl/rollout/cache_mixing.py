@@ -82,16 +82,14 @@ class ReadingTurns(_Reading):
 class DecodingStep(Mixing):
     """One token for each row, after `done` that the cache has not counted yet. A graph can replay all but `keep`."""
 
-    def __init__(
-        self, cache: GroupCache, rows: Sequence[int], on_device: Tensor | None, done: int, attend: Attend
-    ) -> None:
-        self._cache, self._rows, self._on_device, self._done, self._attend = cache, rows, on_device, done, attend
+    def __init__(self, cache: GroupCache, rows: Sequence[int], done: int, attend: Attend) -> None:
+        self._cache, self._rows, self._done, self._attend = cache, rows, done, attend
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         return self._attend(layer, query, key, value, scale)
 
     def recur(self, layer: int, scan: Scan, inputs: Sequence[Tensor]) -> Tensor:
-        return self._cache.states.step(layer, scan, inputs, self._on_device)
+        return self._cache.states.step(layer, scan, inputs)
 
     def keep(self, layer: int, key: Tensor, value: Tensor) -> Sequence[Tensor]:
         return self._cache.write(layer, self._places, key, value).unbind()

@@ -104,15 +104,13 @@ class FlashDecoding:
             by_key_head = torch.unflatten(query, 1, (-1, per_key)).transpose(1, 2)
             repeated = by_key_head.expand(copies, *by_key_head.shape).contiguous()
             output, lse = cuda.flash(repeated.flatten(0, 2), keys, values, offsets, False, scale)
-            return cache.kernels.elementwise(_merged, output, lse, query)[0]
+            return _merged(output, lse, copies).view(by_key_head.shape).transpose(1, 2).reshape(query.shape)
 
         return attend
 
 
-def _merged(output: Tensor, lse: Tensor, query: Tensor) -> tuple[Tensor, ...]:
-    """The parts' outputs as one, in the shape of the queries."""
-    shape = (-1, query.shape[0], query.shape[1] // output.shape[1], output.shape[1])
+def _merged(output: Tensor, lse: Tensor, parts: int) -> Tensor:
+    """The parts' outputs as one. As a matrix product, since torch.compile makes a very slow kernel of the sum."""
     # A part of a very short prompt has no keys. The kernel then gives zeros, and an infinite log-sum-exp.
-    weights = lse.masked_fill(lse == torch.inf, -torch.inf).reshape(shape).softmax(0)
-    merged = (output.view(*shape, output.shape[2]) * weights[..., None]).sum(0).transpose(1, 2)
-    return (merged.to(query.dtype, memory_format=torch.contiguous_format).reshape(query.shape),)
+    weights = lse.nan_to_num(posinf=-torch.inf).reshape(parts, 1, -1).transpose(0, 2).softmax(2)
+    return weights.to(output.dtype).bmm(output.view(parts, -1, output.shape[2]).transpose(0, 1))

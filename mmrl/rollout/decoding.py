@@ -51,9 +51,6 @@ class _Burst:
             FlashDecoding(cache, numbers, heads) if cache.kernels.flash else MaskedDecoding(cache, numbers)
         )
         self._numbers, self._done = numbers, 0
-        # A graph may come to serve other rows, so it always looks them up.
-        are_first = decoder.on_host and numbers == list(range(len(numbers)))
-        self._rows = None if are_first or not cache.states.decoding else upload(numbers)
         draws = np.zeros((BURST, len(rows)))
         for index, row in enumerate(rows):
             draws[: min(BURST, row.tokens_left), index] = row.draws[len(row.ids) :][:BURST]
@@ -66,7 +63,7 @@ class _Burst:
         """It keeps no reference to the decoder: a cycle would hold the cache's memory while the learner needs it."""
         _, positions, offsets = (self._state + self._steps).unbind(1)
         attend = self._attention.attend_at(self._steps)
-        mixing = DecodingStep(decoder.cache, self._numbers, self._rows, self._done, attend)
+        mixing = DecodingStep(decoder.cache, self._numbers, self._done, attend)
         hidden = decoder.backbone.hidden_states(self.tokens, positions.expand(decoder.axes, -1), mixing)
         draws = self._draws.index_select(0, self._steps)[0]
         tokens, logprobs = decoder.sampling.pick(decoder.head(hidden), offsets, draws)
@@ -77,10 +74,9 @@ class _Burst:
 
     def take_over(self, other: "_Burst") -> None:
         """Load the state of another of the same shape, into the memory that a graph knows."""
-        mine, theirs = ([b._draws, b._steps, b._state, b._rows, *b._attention.tensors] for b in (self, other))
+        mine, theirs = ([b._draws, b._steps, b._state, *b._attention.tensors] for b in (self, other))
         for target, source in zip(mine, theirs, strict=True):
-            if target is not None and source is not None:
-                target.copy_(source)
+            target.copy_(source)
 
 
 class Decoder:
@@ -116,10 +112,11 @@ class Decoder:
         steps = min(most_tokens, BURST, (min if self.on_host else max)(row.tokens_left for row in rows))
         if (needed := max(self.cache.lengths[row.number] for row in rows) + steps) > self.cache.capacity:
             self.cache.reserve(needed * 3 // 2 + 2 * BURST)
-        if self._recorder and (self._graph or steps >= WORTH_CAPTURING):
-            sampled = self._replayed(rows, steps, self._recorder)
-        else:
-            sampled = self._computed(rows, steps)
+        with self.cache.states.in_front([row.number for row in rows], self.cache.kernels):
+            if self._recorder and (self._graph or steps >= WORTH_CAPTURING):
+                sampled = self._replayed(rows, steps, self._recorder)
+            else:
+                sampled = self._computed(rows, steps)
         before = [len(row.ids) for row in rows]
         self._append(rows, sampled)
         for row, count in zip(rows, before, strict=True):

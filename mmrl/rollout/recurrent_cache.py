@@ -1,10 +1,12 @@
 """The states of recurrent layers, for the blocks and rows of a `GroupCache`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
+from mmrl.models.kernels import Kernels
 from mmrl.models.recurrence import Scan, Sequences, State
 
 
@@ -49,15 +51,26 @@ class RecurrentCache:
             for stored, part in zip(self.decoding[layer], state, strict=True):
                 stored.index_copy_(0, rows, part.index_select(0, slots))
 
-    def step(self, layer: int, scan: Scan, inputs: Sequence[Tensor], rows: Tensor | None) -> Tensor:
-        """One token for each of these rows; or for the first rows, which saves copying their states."""
-        states = self.decoding[layer]
-        before = tuple(part[: len(inputs[0])] if rows is None else part.index_select(0, rows) for part in states)
+    @contextmanager
+    def in_front(self, rows: Sequence[int], kernels: Kernels) -> Iterator[None]:
+        """Hold these rows' states in the first places, so that steps need not copy them. The others are lost."""
+        parts = [part for state in self.decoding.values() for part in state]
+        if not parts or rows[-1] == len(rows) - 1:
+            yield
+            return
+        places = kernels.upload(rows)
+        for part in parts:
+            part[: len(rows)] = part.index_select(0, places)
+        yield
+        for part in parts:
+            part.index_copy_(0, places, part[: len(rows)].clone())
+
+    def step(self, layer: int, scan: Scan, inputs: Sequence[Tensor]) -> Tensor:
+        """One token for each of the rows that are in front."""
+        before = tuple(part[: len(inputs[0])] for part in self.decoding[layer])
         output, after = scan(inputs, None, before)
-        for stored, old, new in zip(states, before, after, strict=True):
-            if rows is not None:
-                stored.index_copy_(0, rows, new)
-            elif new is not old:
+        for old, new in zip(before, after, strict=True):
+            if new is not old:
                 old.copy_(new)
         return output
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mmrl.config.plan import Plan
 from mmrl.media.frame_cache import frames_kept_in
-from mmrl.models.loading import choose_device, meta_model
+from mmrl.models.loading import check_4bit, choose_device, meta_model
 from mmrl.records.sample import Sample
 from mmrl.rollout.harness import Harness
 from mmrl.rollout.loop import reply_ids
@@ -34,6 +34,7 @@ def describe_plan(plan: Plan, accept_edits: bool = False) -> str:
         run.check_data(data_record(plan, data), accept_edits)
         if first.parallel == "fsdp":
             check_sharding(plan, family)
+        check_4bit(plan.model)
         model = meta_model(plan.model, family)
         lines = [f"{first.model.name} on {device}, with coordinates in {family.dialect.coords}. Output: {plan.output}"]
         shown: list[TaskData] = []

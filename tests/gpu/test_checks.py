@@ -41,8 +41,9 @@ def test_a_run_takes_the_reference_path(fault, monkeypatch, capsys):
 
 
 @pytest.mark.real_gpus(1)
-def test_a_compiled_run(monkeypatch):
-    config = tiny_config(MODEL | {"compile": True, "train_vision": True}, train={"kl": 0.05})
+@pytest.mark.parametrize("name", ["tiny-qwen2.5-vl", "tiny-qwen3.5"])
+def test_a_compiled_run(name):
+    config = tiny_config(MODEL | {"name": name, "compile": True, "train_vision": True}, train={"kl": 0.05})
     steps = mmrl.train(config).metrics[1:]
     assert all(row["logprob_gap"] < 0.02 and row["grad_norm"] > 0 for row in steps)
     assert fusion._chosen and all(chosen is not key[0] for key, chosen in fusion._chosen.items())

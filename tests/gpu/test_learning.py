@@ -1,5 +1,7 @@
 """The learner on a GPU: its gradient, and how it fits its passes to the memory."""
 
+import sys
+
 import pytest
 import torch
 from helpers import SHARED_FAMILIES, tiny_config
@@ -134,6 +136,7 @@ def test_running_out_of_memory_elsewhere_is_explained(monkeypatch):
 
 def test_a_run_that_cannot_fit_is_refused_before_it_writes_anything(monkeypatch, tmp_path):
     monkeypatch.setattr(cuda, "free_bytes", lambda _: 10**8)
+    monkeypatch.setitem(sys.modules, "bitsandbytes", None)  # weighing a 4-bit base as a remedy must not need it
     with pytest.raises(mmrl.UserError, match=r"needs at least \d\.\d GB on each GPU, and 0.1 GB are free"):
         mmrl.train(tiny_config())
     assert not (tmp_path / "run" / "metrics.jsonl").exists()

@@ -49,6 +49,8 @@ def test_the_gradient_in_bfloat16_is_near_the_plain_one_on_a_cpu(name, tmp_path)
     "changes", ["rollout.max_staleness=1", "rollout.max_staleness=1 model.compile=true", "model.load_in_4bit=true"]
 )
 def test_overlapped_sampling_and_a_4bit_base_on_cuda(changes):
+    if "4bit" in changes:
+        pytest.importorskip("bitsandbytes")
     config = tiny_config({"name": "tiny-qwen2.5-vl", "device": "cuda", "lora": {"rank": 4}})
     steps = mmrl.train(config, changes.split()).metrics[1:]
     assert len(steps) == 3 and all(row["logprob_gap"] < 0.05 and row["grad_norm"] > 0 for row in steps)
