@@ -39,7 +39,8 @@ def _trial(function: Elementwise, inputs: Sequence[Tensor]) -> list[Tensor]:
         copies.append(few.new_empty_strided(few.shape, few.stride()).copy_(few).requires_grad_(part.requires_grad))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torch._inductor")  # its advice is for those who write the functions
-        return [*with_gradients(function, copies), *(part.detach() for part in copies)]
+        results = with_gradients(function, copies)
+    return [*results, *(part.detach().nan_to_num(neginf=0) for part in copies)]  # a banned token's logit is infinite
 
 
 def _compiled(function: Elementwise) -> Elementwise:
