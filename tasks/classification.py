@@ -1,7 +1,9 @@
 """Name the class of an image. The answer is a label."""
 
 import random
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from mmrl.errors import brief
@@ -29,6 +31,8 @@ class Classification(Task[str]):
     default_question: ClassVar[str] = "What does this image show?"
 
     def read_answer(self, sample: Sample) -> str:
+        if isinstance(objects := sample.answer, list) and objects and all(map(_is_labelled, objects)):
+            sample = replace(sample, answer=_class_of_objects(sample))
         if isinstance(sample.answer, bool) or not isinstance(sample.answer, str | int) or not plain(str(sample.answer)):
             raise ValueError(f"the answer should be a class's name, not {brief(sample.answer)}")
         label, classes = str(sample.answer).strip(), _classes(sample)
@@ -84,6 +88,19 @@ def _about_a_shape(rng: random.Random, asks: str) -> Example:
         "size": ("How large is it?", size, list(SIZES)),
     }[asks]
     return Example(question, answer, [image], {"label_set": classes})
+
+
+def _is_labelled(item: object) -> bool:
+    return isinstance(item, dict) and isinstance(item.get("label"), str)
+
+
+def _class_of_objects(sample: Sample) -> str:
+    """The class of all the image's objects; or of several, the one that its file is named after, as in `cat_12.jpg`."""
+    labels = sorted({plain(item["label"]): item["label"] for item in sample.answer}.values())
+    name = re.sub(r"[\W\d_]+$", "", Path(sample.image.path).stem) if sample.images else ""
+    if len(chosen := [label for label in labels if not labels[1:] or plain(label) == plain(name)]) != 1:
+        raise ValueError(f"the image has objects of several classes ({', '.join(labels)}), and no class of its own")
+    return str(chosen[0])
 
 
 def _classes(sample: Sample) -> tuple[str, ...]:

@@ -30,6 +30,7 @@ PROSE = re.compile(r"(?<![\\{\w])(?!sqrt|sin|cos|tan|log|exp|pi\b)(?:[A-Za-z]{3,
 
 @dataclass
 class Math(Task[str]):
+    invites_reasoning: ClassVar[bool] = True
     reward_concurrency: ClassVar[int] = 1  # one process compares all
 
     def read_answer(self, sample: Sample) -> str:

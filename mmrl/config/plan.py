@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
@@ -18,6 +18,7 @@ from mmrl.config.yaml_files import parse_yaml, read_yaml
 from mmrl.errors import UserError, suggestion
 from mmrl.files import FORMAT_VERSION
 
+CHOSEN_KEYS = {"steps", "lr", "schedule", "warmup_steps"}  # under `train`: what mmrl may choose for a stage
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -60,8 +61,31 @@ class Plan:
         for index, stage in enumerate(stages):
             if index in steps and stage.train.epochs:
                 change = {"steps": steps[index], "epochs": None if settled else stage.train.epochs}
-                stages[index] = stage.model_copy(update={"train": stage.train.model_copy(update=change)})
+                stages[index] = _with_train(stage, change)
         return Plan(tuple(stages), self.search)
+
+    @property
+    def leaves_method_open(self) -> bool:
+        """Whether it is one stage of single turns that names neither a method nor any setting of one."""
+        config = self.stages[0]
+        train = config.train
+        has_settings = train.given_keys or train.mini_batches * train.updates_per_batch > 1 or config.mixture.adapts
+        is_plain = not (self.stages[1:] or has_settings or config.rollout.tools)
+        return is_plain and "method" not in train.model_fields_set
+
+    def with_left_out(self, index: int, values: Mapping[str, Any]) -> "Plan":
+        """The plan with these values under a stage's `train`, for the keys that it leaves out."""
+        stages, train = list(self.stages), self.stages[index].train
+        given = train.model_dump(exclude_unset=True, exclude_none=True)
+        stages[index] = _with_train(stages[index], {key: values[key] for key in values.keys() - given.keys()})
+        return Plan(tuple(stages), self.search)
+
+    def with_cold_start(self, imitation: Mapping[str, Any], reinforcement: Mapping[str, Any]) -> "Plan":
+        """Its one stage as two, of sft and of grpo. Its own settings hold, but for the lengths and the first rate."""
+        sft = {"method": "sft", "steps": imitation["steps"], "lr": imitation["lr"]}
+        grpo = {"method": "grpo", "steps": reinforcement["steps"]}
+        stages = tuple(_with_train(self.stages[0], own | {"epochs": None}) for own in (sft, grpo))
+        return Plan(stages, self.search).with_left_out(0, imitation).with_left_out(1, reinforcement)
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, in a form that `read_plan` reads back to the same plan."""
@@ -70,6 +94,18 @@ class Plan:
         if len(stages) > 1:
             resolved["stages"] = [_difference(stages[0], stage) for stage in stages]
         return resolved
+
+
+def is_cold_start(stages: Sequence[Config]) -> bool:
+    return [stage.train.method for stage in stages] == ["sft", "grpo"]
+
+
+def chosen_settings(stage: Config) -> dict[str, Any]:
+    return stage.train.model_dump(include=CHOSEN_KEYS)
+
+
+def _with_train(stage: Config, values: Mapping[str, Any]) -> Config:
+    return stage.model_copy(update={"train": stage.train.model_copy(update=values)})
 
 
 class _WithSearch(Section):

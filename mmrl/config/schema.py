@@ -324,6 +324,10 @@ class TrainSettings(ObjectiveSettings):
         return self.method == "sft"
 
     @property
+    def has_length(self) -> bool:
+        return bool(self.epochs) or "steps" in self.model_fields_set
+
+    @property
     def objective(self) -> ObjectiveSettings:
         """The method's preset, under the keys that are set here."""
         return ObjectiveSettings(**PRESETS[self.method].train | self.given_keys)

@@ -46,7 +46,9 @@ def _trial(function: Elementwise, inputs: Sequence[Tensor]) -> list[Tensor]:
 def _compiled(function: Elementwise) -> Elementwise:
     """Compiled once for any number of tokens. The other sizes are fixed, which makes the kernels faster."""
     # Each form gets a copy of the code, as torch stops compiling one piece of code after eight forms.
-    compiled = torch.compile(FunctionType(function.__code__.replace(), function.__globals__), dynamic=False)
+    compiled: Elementwise = torch.compile(
+        FunctionType(function.__code__.replace(), function.__globals__), dynamic=False
+    )
 
     def run(*inputs: Tensor) -> tuple[Tensor, ...]:
         for part in inputs:

@@ -13,7 +13,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from mmrl import files
-from mmrl.config.plan import Plan, flatten
+from mmrl.config.plan import Plan, chosen_settings, flatten, is_cold_start
 from mmrl.config.schema import Config
 from mmrl.config.validation import validate
 from mmrl.console import say
@@ -86,12 +86,20 @@ class RunFolder:
         finally:
             lock.release()
 
-    def with_stored_lengths(self, plan: Plan) -> Plan:
-        """The plan, with the stored token limit of each stage that has begun; and for now, its steps for epochs."""
-        if not (self.exists and self._has_trained()):
-            return plan
-        begun = self.stages()[: self._last_stage_begun() + 1]
-        plan = plan.with_steps({index: stage.train.steps for index, stage in enumerate(self.stages())}, settled=False)
+    def trained_stages(self) -> list[Config]:
+        """The stored configs, once there is something to resume."""
+        return self.stages() if self.exists and self._has_trained() else []
+
+    def begun_stages(self) -> list[Config]:
+        return self.trained_stages()[: self._last_stage_begun() + 1]
+
+    def with_stored_choices(self, plan: Plan) -> Plan:
+        """The plan, with what was chosen for each stage that has begun; and for now, the stored steps for epochs."""
+        begun, steps = self.begun_stages(), [stage.train.steps for stage in self.trained_stages()]
+        plan = plan.with_steps(dict(enumerate(steps)), settled=False)
+        for index, (stored, stage) in enumerate(zip(begun, plan.stages, strict=False)):
+            if stage.train.imitates and stage.train.lr is None:
+                plan = plan.with_left_out(index, chosen_settings(stored) | {"steps": stage.train.steps})
         return plan.with_lengths({index: stage.rollout.max_new_tokens for index, stage in enumerate(begun)})
 
     def check_config(self, plan: Plan, accept_edits: bool = False) -> None:
@@ -104,8 +112,10 @@ class RunFolder:
                     raise UserError(f"{self.path}: holds {name} but is not an mmrl run. Set another output.")
         elif self.final.exists() and not self.checkpoints.latest():
             raise UserError(f"{self.path}: is a finished run without checkpoints. To train on, give it as model.name.")
-        elif self._has_trained():
-            stored = [flatten(stage.model_dump(mode="json")) for stage in self.stages()]
+        elif stages := self.trained_stages():
+            if plan.leaves_method_open and is_cold_start(stages):
+                plan = plan.with_cold_start(*map(chosen_settings, stages))
+            stored = [flatten(stage.model_dump(mode="json")) for stage in stages]
             if differences := list(self._differences(stored, plan)):
                 raise UserError(
                     f"{self.path}: holds a run with a different config ({'; '.join(differences[:5])}). "

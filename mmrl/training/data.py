@@ -4,6 +4,7 @@ import functools
 import hashlib
 import math
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -88,12 +89,16 @@ def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
     return stages
 
 
-def with_epochs_as_steps(plan: Plan, data: list[list[TaskData]]) -> Plan:
+def epoch_samples(config: Config, entries: Sequence[TaskData]) -> int:
     """An epoch draws as many prompts as the weighted datasets have samples."""
+    return sum(len(e.train.samples) for e, dataset in zip(entries, config.data, strict=True) if dataset.weight)
+
+
+def with_epochs_as_steps(plan: Plan, data: list[list[TaskData]]) -> Plan:
     steps = {}
     for index, (config, entries) in enumerate(zip(plan.stages, data, strict=True)):
         if epochs := config.train.epochs:
-            count = sum(len(e.train.samples) for e, dataset in zip(entries, config.data, strict=True) if dataset.weight)
+            count = epoch_samples(config, entries)
             steps[index] = max(math.ceil(round(epochs * count / config.train.prompts_per_step, 6)), 1)
             say(f"train.epochs: {epochs:g} over {count} samples makes {steps[index]} steps.")
     return plan.with_steps(steps, settled=True)

@@ -25,11 +25,11 @@ def describe_plan(plan: Plan, accept_edits: bool = False) -> str:
     check_trackers(first.trackers)
     device = choose_device(first.model)
     run = RunFolder(plan.output)
-    plan = run.with_stored_lengths(plan)
+    plan = run.with_stored_choices(plan)
     run.check_config(plan, accept_edits)
     with tempfile.TemporaryDirectory() as generated, ExitStack() as scratch:
         plan, data, family, warnings = prepare(plan, Path(generated), Path(generated))
-        run.check_config(plan, accept_edits)  # with epochs as steps
+        run.check_config(plan, accept_edits)  # with every choice made
         scratch.enter_context(frames_kept_in(Path(generated)))
         run.check_data(data_record(plan, data), accept_edits)
         if first.parallel == "fsdp":

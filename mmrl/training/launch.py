@@ -53,12 +53,12 @@ def run_training(plan: Plan, accept_edits: bool = False, callbacks: Sequence[Cal
                 "Warning: PyTorch sees no GPU, so this runs on the CPU." if device.type == "cpu" else "It runs on cuda."
             )
         world.on_main(lambda: held.enter_context(run.locked()))
-        plan = run.with_stored_lengths(plan)
+        plan = run.with_stored_choices(plan)
         world.on_main(lambda: run.check_config(plan, accept_edits))
         with working("Checking the data and the model"):
             prepared = world.on_main(lambda: prepare(plan, run.generated, run.views))
             plan, data, family, warnings = prepared = prepared or prepare(plan, run.generated, run.views)
-        world.on_main(lambda: run.check_config(plan, accept_edits))  # with epochs as steps
+        world.on_main(lambda: run.check_config(plan, accept_edits))  # with every choice made
         for warning in warnings:
             say(f"Warning: {warning}")
         held.callback(close_tasks, [entry for entries in data for entry in entries])

@@ -25,6 +25,7 @@ from mmrl.runs.run_folder import RunFolder
 from mmrl.scoring.rubric import Rubric
 from mmrl.training.collect.prompts import arms_of
 from mmrl.training.data import TaskData, load_plan_data, with_epochs_as_steps
+from mmrl.training.defaults import with_cold_start, with_imitation_rates
 from mmrl.training.fitting import check_fit, needs_shards
 from mmrl.training.method import build_parts
 
@@ -32,7 +33,7 @@ SAMPLES_MEASURED = 10_000
 
 
 class Prepared(NamedTuple):
-    plan: Plan  # with every stage's steps and token limit settled
+    plan: Plan  # with its stages, and their steps, rates and token limits, settled
     data: list[list[TaskData]]  # by stage
     family: Family
     warnings: list[str]
@@ -43,7 +44,11 @@ def prepare(plan: Plan, generated: Path, views: Path) -> Prepared:
     if engine := EXTERNAL_ENGINES.get(plan.stages[0].rollout.engine):
         engine.check_settings(plan.stages[0].rollout)
     data, family = load_plan_data(plan, generated), load_family(_as_begun(plan), plan.stages[0].media)
-    plan, warnings = with_epochs_as_steps(plan, data), []
+    plan, run, warnings = with_epochs_as_steps(plan, data), RunFolder(plan.output), []
+    plan = with_imitation_rates(plan, family, len(run.begun_stages()))
+    if plan.leaves_method_open:
+        plan = with_cold_start(plan, data[0], family, run.trained_stages())
+        data *= len(plan.stages)
     for entry in (entry for entries in data for entry in entries):
         entry.rubric.functions.use_tokenizer(family.chat.tokenizer)
         entry.rubric.functions.state.max_steps = plan.total_steps

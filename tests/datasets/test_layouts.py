@@ -65,6 +65,23 @@ def test_voc(shared_data):
     assert sizes == [45, 18, 12] and len(load("detection", root / "ImageSets/Main/test.txt").samples) == 12
 
 
+def test_an_image_has_the_class_of_its_boxes_or_of_those_that_it_is_named_after():
+    def record(name, *labels):
+        noise_image(name, seed=len(name))
+        return {"image": name, "answer": [{"bbox": [0, 0, 9, 9], "label": label} for label in labels]}
+
+    write_lines(
+        "a.jsonl", [record("1.png", "dent", "Dent"), record("rolled-in_scale_12.png", "dent", "rolled-in_scale")]
+    )
+    assert [sample.answer.lower() for sample in load("classification", "a.jsonl").samples] == [
+        "dent",
+        "rolled-in_scale",
+    ]
+    write_lines("b.jsonl", [record("2.png", "dent", "rust")])
+    with pytest.raises(UserError, match=r"b\.jsonl.*several classes \(dent, rust\)"):
+        load("classification", "b.jsonl")
+
+
 def test_a_broken_voc_file_is_named():
     write_lines("voc/Annotations/a.xml", ["<annotation>"])
     with pytest.raises(UserError, match=r"a\.xml.*not valid XML"):

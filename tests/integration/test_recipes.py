@@ -8,7 +8,8 @@ from mmrl.scoring.rubric import Rubric
 from mmrl.tools import load_tools
 from mmrl.training.method import load_plan
 
-CPU_RECIPES = [name for name in recipe_files() if name == "quickstart" or name.endswith("-cpu")]
+ON_REAL_DATA = ("plates-cpu", "receipts-cpu", "steel-cpu")
+CPU_RECIPES = [name for name in recipe_files() if name.endswith("-cpu") and name not in ON_REAL_DATA] + ["quickstart"]
 
 
 @pytest.mark.parametrize("name", recipe_files())
@@ -42,3 +43,18 @@ def test_a_cpu_recipe_runs_two_steps_of_each_stage(name, request):
     result = mmrl.train(name, *steps, *model, *sizes)
     assert [row["step"] for row in result.metrics] == list(range(2 * len(stages) + 1))
     assert result.before.keys() == result.after.keys() != set()
+
+
+@pytest.mark.parametrize(
+    ("name", "train", "held_out", "counts"),
+    [
+        ("plates-cpu", "us_plates/train.csv", "us_plates/val.csv", "298 train, 203 eval"),
+        ("receipts-cpu", "sroie/train.jsonl", "sroie/val.jsonl", "157 train, 78 eval"),
+        ("steel-cpu", "neu_det", "neu_det", "351 train, 233 eval"),
+    ],
+)
+def test_a_recipe_for_real_data_reads_it(name, train, held_out, counts, shared_data):
+    sources = f"data.0.train={shared_data / train}", f"data.0.eval={shared_data / held_out}"
+    described = mmrl.dry_run(name, *sources, "model.name=tiny-smolvlm", "rollout.max_new_tokens=400")
+    assert counts in described and "steps of sft" in described and "steps of grpo" in described
+    assert "Its reward: 1.000" in described
