@@ -1,6 +1,6 @@
 """Cut BCCD's cells out into a folder for each class: a classification set in which 85% of the labels are one class.
 
-    python benchmarks/cell_crops.py BCCD crops/
+python benchmarks/cell_crops.py BCCD crops/
 """
 
 import sys

@@ -31,7 +31,7 @@ class Classification(Task[str]):
     default_question: ClassVar[str] = "What does this image show?"
 
     def read_answer(self, sample: Sample) -> str:
-        if isinstance(objects := sample.answer, list) and objects and all(map(_is_labelled, objects)):
+        if isinstance(objects := sample.answer, list) and all(map(_is_labelled, objects)):
             sample = replace(sample, answer=_class_of_objects(sample))
         if isinstance(sample.answer, bool) or not isinstance(sample.answer, str | int) or not plain(str(sample.answer)):
             raise ValueError(f"the answer should be a class's name, not {brief(sample.answer)}")
@@ -97,9 +97,11 @@ def _is_labelled(item: object) -> bool:
 def _class_of_objects(sample: Sample) -> str:
     """The class of all the image's objects; or of several, the one that its file is named after, as in `cat_12.jpg`."""
     labels = sorted({plain(item["label"]): item["label"] for item in sample.answer}.values())
-    name = re.sub(r"[\W\d_]+$", "", Path(sample.image.path).stem) if sample.images else ""
-    if len(chosen := [label for label in labels if not labels[1:] or plain(label) == plain(name)]) != 1:
-        raise ValueError(f"the image has objects of several classes ({', '.join(labels)}), and no class of its own")
+    name = plain(Path(sample.image.path).stem) if sample.images else ""
+    named = [label for label in labels if re.fullmatch(rf"{re.escape(plain(label))}[\W_]*\d*", name)]
+    if len(chosen := named if labels[1:] else labels) != 1:
+        objects = f"objects of several classes ({', '.join(labels)})" if labels else "no objects"
+        raise ValueError(f"the image has {objects}, and no class of its own")
     return str(chosen[0])
 
 

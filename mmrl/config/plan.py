@@ -66,12 +66,7 @@ class Plan:
 
     @property
     def leaves_method_open(self) -> bool:
-        """Whether it is one stage of single turns that names neither a method nor any setting of one."""
-        config = self.stages[0]
-        train = config.train
-        has_settings = train.given_keys or train.mini_batches * train.updates_per_batch > 1 or config.mixture.adapts
-        is_plain = not (self.stages[1:] or has_settings or config.rollout.tools)
-        return is_plain and "method" not in train.model_fields_set
+        return len(self.stages) == 1 and "method" not in self.stages[0].train.model_fields_set
 
     def with_left_out(self, index: int, values: Mapping[str, Any]) -> "Plan":
         """The plan with these values under a stage's `train`, for the keys that it leaves out."""
@@ -81,9 +76,9 @@ class Plan:
         return Plan(tuple(stages), self.search)
 
     def with_cold_start(self, imitation: Mapping[str, Any], reinforcement: Mapping[str, Any]) -> "Plan":
-        """Its one stage as two, of sft and of grpo. Its own settings hold, but for the lengths and the first rate."""
+        """Its one stage as two, of sft and of grpo. Its lengths give way, its lr is grpo's and its warm-up sft's."""
         sft = {"method": "sft", "steps": imitation["steps"], "lr": imitation["lr"]}
-        grpo = {"method": "grpo", "steps": reinforcement["steps"]}
+        grpo = {"method": "grpo", "steps": reinforcement["steps"], "warmup_steps": 0}
         stages = tuple(_with_train(self.stages[0], own | {"epochs": None}) for own in (sft, grpo))
         return Plan(stages, self.search).with_left_out(0, imitation).with_left_out(1, reinforcement)
 
@@ -142,6 +137,8 @@ def read_plan(
         raise UserError(f"{where}: has format version {version}; this mmrl reads {FORMAT_VERSION}. Upgrade mmrl.")
     search = validate(_WithSearch, {"search": values.pop("search", None) or {}}, where).search
     changes = values.pop("stages", None) or [{}]
+    if isinstance(changes, dict) and all(str(key).isdecimal() for key in changes):
+        raise UserError(f"{where}: has no stages to override. List them in it, as a run's config.yaml does.")
     if not isinstance(changes, list) or not all(isinstance(change, dict) for change in changes):
         raise UserError(f"{where}: stages should be a list of overrides, such as '- train: {{method: sft}}'")
     for key in overridden:

@@ -423,6 +423,13 @@ class Config(Section):
         return [dataset.name or default for dataset, default in zip(self.data, numbered, strict=True)]
 
     @property
+    def rl_setting(self) -> str | None:
+        """A key that is set here, and that is part of a method of RL."""
+        updates = [key for key in ("mini_batches", "updates_per_batch") if getattr(self.train, key) > 1]
+        keys = [f"train.{key}" for key in (*self.train.given_keys, *updates)] + ["mixture"] * self.mixture.adapts
+        return keys[0] if keys else None
+
+    @property
     def staleness(self) -> int:
         """How many steps sampling runs ahead of learning."""
         return 0 if self.train.imitates else self.rollout.max_staleness

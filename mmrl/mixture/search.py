@@ -12,7 +12,7 @@ import yaml
 from scipy import stats
 
 from mmrl import files
-from mmrl.config.plan import Plan
+from mmrl.config.plan import Plan, chosen_settings
 from mmrl.console import say
 from mmrl.errors import RunError, UserError
 from mmrl.mixture import heuristics
@@ -125,10 +125,14 @@ class Search:
             raise UserError(
                 f"{self.folder}: holds a search with another config, data or code. Set another search.output."
             )
-        # Every pilot gets the token limits that the first ones got.
+        # Every pilot gets the token limits and the rates that the first ones got.
+        rates = stored.get("rates", []) if stored else list(map(chosen_settings, fitted.stages))
         limits = stored.get("max_new_tokens", []) if stored else [s.rollout.max_new_tokens for s in fitted.stages]
-        files.write_versioned(record, {"identity": identity, "code": code, "max_new_tokens": limits})
-        self._template = Template(self._plan.with_lengths(dict(enumerate(limits))), self.folder)
+        files.write_versioned(record, {"identity": identity, "code": code, "max_new_tokens": limits, "rates": rates})
+        plan = self._plan.with_lengths(dict(enumerate(limits)))
+        for index, values in enumerate(rates):
+            plan = plan.with_left_out(index, values)
+        self._template = Template(plan, self.folder)
 
     def _lacks_start(self) -> bool:
         return self._template.shares_start and not RunFolder(self._start).final.exists()

@@ -27,6 +27,10 @@ class AnswerLengths:
             say_once(f"Warning: whether right answers fit the token limit is unknown, as {error}")
             self._bounds = []
 
+    @property
+    def are_known(self) -> bool:
+        return len(self._bounds) == len(self._samples)
+
     def fitted_limit(self, least: int) -> int:
         """`least`, or more where the longest answer needs it. Half of the context stays for the prompt."""
         thinking = THINKING_TOKENS if self._rubric.thinks else 0

@@ -40,7 +40,7 @@ class Variant:
     seeds: list[int]
     step: int  # the last that all its runs have scored
     score: Estimate
-    gain: Estimate | None  # within the last stage
+    gain: Estimate | None  # within the last stage, if all runs have as many stages
     lead: Estimate | None  # over the first variant
     curve: dict[int, Estimate]
 
@@ -73,7 +73,8 @@ def compare_runs(runs: Sequence[StoredRun], metric: str | None, by: Sequence[str
         if len(finals) < len(members):
             raise UserError(f"{', '.join(run.name for run in members)}: form one group, but some have the same seed")
         curve = {step: _score([curves[run][step] for run in members]) for step in steps}
-        start = max([steps[0], *(step for step in steps if step <= members[0].last_stage_start)])
+        since = members[0].last_stage_start if _are_staged_alike(runs) else 0
+        start = max([steps[0], *(step for step in steps if step <= since)])
         gains = [curves[run][steps[-1]] - curves[run][start] for run in members]
         gain = _estimate(gains) if start < steps[-1] else None
         lead, paths = _lead(finals, first) if first else None, [str(run.folder.path) for run in members]
@@ -96,6 +97,10 @@ def _metric_keys(runs: Sequence[StoredRun], metric: str | None) -> list[str]:
     return shared
 
 
+def _are_staged_alike(runs: Sequence[StoredRun]) -> bool:
+    return len({len(run.stages) for run in runs}) == 1
+
+
 def _curve(run: StoredRun, keys: Sequence[str]) -> dict[int, float]:
     each = [dict(series(run.metrics(), key)) for key in keys]
     return {step: fmean(curve[step] for curve in each) for step in each[0] if all(step in curve for curve in each)}
@@ -105,6 +110,9 @@ def _groups(runs: Sequence[StoredRun], by: Sequence[str]) -> dict[str, list[Stor
     """The runs in groups that differ only in seed, named after the settings that tell them apart."""
     has_one_data = len({repr(run.folder.record()["data"]) for run in runs}) == 1  # then its paths do not matter
     settings = {run: _settings(run, with_paths=not has_one_data) for run in runs}
+    if not _are_staged_alike(runs):
+        for run, values in settings.items():
+            values["train.method"] = "+".join(stage.train.method for stage in run.stages)
     keys = list(dict.fromkeys(key for values in settings.values() for key in values))
     if unknown := [key for key in by if key not in keys]:
         raise UserError(f"--by: no run has a setting '{unknown[0]}'. {suggestion(unknown[0], keys)}")

@@ -32,7 +32,11 @@ def diagnose(metrics: Sequence[MetricsRow], stages: Sequence[Config], stage: int
     if not steps:
         return []
     is_over = len(steps) == config.train.steps
-    constant = list(_constant_answers(steps, config, is_over))
+    has_cold_start = any(earlier.train.imitates for earlier in stages[:stage])
+    imitate = "lengthen the stage of sft" if has_cold_start else "begin with a stage of train.method: sft"
+    if config.train.imitates:
+        imitate = "lengthen this stage" if stages[1:] else "raise train.steps"
+    constant = list(_constant_answers(steps, is_over, imitate))
     if config.train.imitates or len(steps) < LEAST_STEPS:
         return constant
     recent = steps[-WINDOW:]
@@ -41,14 +45,14 @@ def diagnose(metrics: Sequence[MetricsRow], stages: Sequence[Config], stage: int
     evaluations = [row for row in metrics if start <= row["step"] <= steps[-1]["step"] and main_scores(row)]
     return [
         *constant,
-        *_zero_variance_groups(recent, config),
-        *_unread_answers(recent, config),
+        *_zero_variance_groups(recent, config, imitate),
+        *_unread_answers(recent, config, imitate),
         *(_reward_without_gain(steps, evaluations) if len(evaluations) > 1 else ()),
         *(_entropy_collapse(steps) if len(steps) >= WINDOW else ()),
     ]
 
 
-def _constant_answers(steps: Sequence[MetricsRow], config: Config, is_over: bool) -> Iterator[Diagnosis]:
+def _constant_answers(steps: Sequence[MetricsRow], is_over: bool, imitate: str) -> Iterator[Diagnosis]:
     """Eval sets whose latest answers ignore the input. Early in a stage, a low score alone is no fault yet."""
     latest = next((row for row in reversed(steps) if main_scores(row)), {})
     for key, score in main_scores(latest).items():
@@ -59,14 +63,13 @@ def _constant_answers(steps: Sequence[MetricsRow], config: Config, is_over: bool
         if constant is not None and score <= constant and (is_over or fraction):
             findings.append(no_better_sentence(score, constant))
         if findings:
-            more = "raise train.steps" if config.train.imitates else "begin with a stage of train.method: sft"
-            remedy = f"It has not learned to use its input: balance the labels, set model.train_vision, or {more}."
+            remedy = f"It has not learned to use its input: balance the labels, set model.train_vision, or {imitate}."
             if latest.get("unparsed", 0) > 0.5:
                 remedy = "Most of its responses hold no answer that can be read: look at them in the report."
             yield Diagnosis(f"constant/{name}", f"On held-out {name}: {' '.join(findings)}", remedy)
 
 
-def _zero_variance_groups(recent: Sequence[MetricsRow], config: Config) -> Iterator[Diagnosis]:
+def _zero_variance_groups(recent: Sequence[MetricsRow], config: Config, imitate: str) -> Iterator[Diagnosis]:
     tied, accuracy = _mean(recent, "tied_groups"), _mean(recent, "reward/accuracy")
     if tied < (TIED_WHEN_WELL if accuracy >= LEARNING_WELL else TIED):
         return
@@ -75,17 +78,17 @@ def _zero_variance_groups(recent: Sequence[MetricsRow], config: Config) -> Itera
     elif accuracy >= LEARNING_WELL:
         remedy = "Most answers are right: stop sooner with train.steps, add harder samples, or set mixture.skip_tied."
     elif accuracy <= HOPELESS:
-        remedy = "Most answers are wrong: begin with a stage of train.method: sft, or raise rollout.group_size."
+        remedy = f"Most answers are wrong: {imitate}, or raise rollout.group_size."
     else:
         remedy = (
-            "If its rollouts show one answer to everything, begin with a stage of train.method: sft. "
+            f"If its rollouts show one answer to everything, {imitate}. "
             f"Else raise rollout.temperature from {config.rollout.temperature:g}."
         )
     finding = f"Nearly all groups tie: in {tied:.0%} every response got the same reward, which teaches nothing."
     yield Diagnosis("tied", finding, remedy)
 
 
-def _unread_answers(recent: Sequence[MetricsRow], config: Config) -> Iterator[Diagnosis]:
+def _unread_answers(recent: Sequence[MetricsRow], config: Config, imitate: str) -> Iterator[Diagnosis]:
     """Truncated or unparsed answers, for each dataset, as the others would hide one's fault."""
     rollout, names = config.rollout, config.dataset_names
     sources = {f" to {name}": f"data/{name}/" for name in names if any(f"data/{name}/unparsed" in r for r in recent)}
@@ -102,7 +105,7 @@ def _unread_answers(recent: Sequence[MetricsRow], config: Config) -> Iterator[Di
             yield Diagnosis(f"{prefix}truncated", finding, remedy)
         elif unparsed >= UNPARSED:
             finding = f"Answers{whose} do not parse: {unparsed:.0%} of the responses hold none that the task can read."
-            remedy = "Begin with a stage of train.method: sft, or state the answer's form in template under data."
+            remedy = f"{imitate.capitalize()}, or state the answer's form in template under data."
             yield Diagnosis(f"{prefix}unparsed", finding, remedy)
 
 

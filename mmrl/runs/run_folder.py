@@ -90,13 +90,12 @@ class RunFolder:
         """The stored configs, once there is something to resume."""
         return self.stages() if self.exists and self._has_trained() else []
 
-    def begun_stages(self) -> list[Config]:
-        return self.trained_stages()[: self._last_stage_begun() + 1]
-
     def with_stored_choices(self, plan: Plan) -> Plan:
         """The plan, with what was chosen for each stage that has begun; and for now, the stored steps for epochs."""
-        begun, steps = self.begun_stages(), [stage.train.steps for stage in self.trained_stages()]
-        plan = plan.with_steps(dict(enumerate(steps)), settled=False)
+        if not (stages := self.trained_stages()):
+            return plan
+        begun = stages[: self._last_stage_begun() + 1]
+        plan = plan.with_steps({index: stage.train.steps for index, stage in enumerate(stages)}, settled=False)
         for index, (stored, stage) in enumerate(zip(begun, plan.stages, strict=False)):
             if stage.train.imitates and stage.train.lr is None:
                 plan = plan.with_left_out(index, chosen_settings(stored) | {"steps": stage.train.steps})
@@ -114,6 +113,8 @@ class RunFolder:
             raise UserError(f"{self.path}: is a finished run without checkpoints. To train on, give it as model.name.")
         elif stages := self.trained_stages():
             if plan.leaves_method_open and is_cold_start(stages):
+                if key := plan.stages[0].rl_setting:
+                    raise UserError(f"{self.path}: holds a run that began without {key}. Set another output.")
                 plan = plan.with_cold_start(*map(chosen_settings, stages))
             stored = [flatten(stage.model_dump(mode="json")) for stage in stages]
             if differences := list(self._differences(stored, plan)):

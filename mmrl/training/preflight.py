@@ -44,10 +44,9 @@ def prepare(plan: Plan, generated: Path, views: Path) -> Prepared:
     if engine := EXTERNAL_ENGINES.get(plan.stages[0].rollout.engine):
         engine.check_settings(plan.stages[0].rollout)
     data, family = load_plan_data(plan, generated), load_family(_as_begun(plan), plan.stages[0].media)
-    plan, run, warnings = with_epochs_as_steps(plan, data), RunFolder(plan.output), []
-    plan = with_imitation_rates(plan, family, len(run.begun_stages()))
+    plan, warnings = with_imitation_rates(with_epochs_as_steps(plan, data), family), []
     if plan.leaves_method_open:
-        plan = with_cold_start(plan, data[0], family, run.trained_stages())
+        plan = with_cold_start(plan, data[0], family, RunFolder(plan.output).trained_stages())
         data *= len(plan.stages)
     for entry in (entry for entries in data for entry in entries):
         entry.rubric.functions.use_tokenizer(family.chat.tokenizer)

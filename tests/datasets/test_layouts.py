@@ -77,6 +77,8 @@ def test_an_image_has_the_class_of_its_boxes_or_of_those_that_it_is_named_after(
         "dent",
         "rolled-in_scale",
     ]
+    write_lines("c.jsonl", [record("type1_2.png", "type1", "type2")])
+    assert load("classification", "c.jsonl").samples[0].answer == "type1"
     write_lines("b.jsonl", [record("2.png", "dent", "rust")])
     with pytest.raises(UserError, match=r"b\.jsonl.*several classes \(dent, rust\)"):
         load("classification", "b.jsonl")

@@ -180,7 +180,9 @@ def test_a_search_survives_a_kill_and_a_failed_pilot_and_writes_a_config():
 def test_pilots_run_elsewhere_and_no_blend_stands_out():
     data = [{"task": VARIED_TASK, "name": name, "train": {"generate": 4}, "eval": {"generate": 4}} for name in "xy"]
     stages = [{"train": {"method": "sft", "steps": 1}}, {"train": {"steps": 9, "lr": 1e-9}}]
-    save_config(tiny_config(data=data, stages=stages, search={"repeats": 2, "candidates": 1, "steps": 1}))
+    config = tiny_config(data=data, stages=stages, search={"repeats": 2, "candidates": 1, "steps": 1})
+    del config["train"]["lr"]
+    save_config(config)
     rounds = []
     while due := cli_json("mix", "search", "c.yaml", "--write-pilots"):
         rounds.append(len(due))
@@ -189,7 +191,8 @@ def test_pilots_run_elsewhere_and_no_blend_stands_out():
     assert rounds == [1, 7, 5]
     result = cli_json("mix", "search", "c.yaml")
     assert "No blend is distinguishable from uniform" in result["message"] and result["best"] == {"x": 0.5, "y": 0.5}
-    assert [stage.train.steps for stage in load_plan(result["config"]).stages] == [1, 9]
+    chosen = [(stage.train.steps, stage.train.lr, stage.train.schedule) for stage in load_plan(result["config"]).stages]
+    assert chosen == [(1, 3.9e-4, "linear"), (9, 1e-9, "constant")]
     assert not list(Path("run-search/pilots").glob("*.log"))
 
 

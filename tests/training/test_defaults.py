@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import tiny_config
+from helpers import tiny_config, write_lines
 from safetensors.numpy import load_file
 
 import mmrl
@@ -30,6 +30,11 @@ class AnythingElse(classification.Classification):
 
     def reward(self, prediction, sample):
         return float(prediction != sample.answer)
+
+
+class PartlyWritten(classification.Classification):
+    def reference(self, sample, view):
+        return {False: sample.answer}[sample.row == 2]
 
 
 def length(completions, **_):
@@ -74,6 +79,7 @@ def test_full_weights_take_a_tenth_of_the_rate():
         {"dataset": {"task": "math", "task_options": {}}},
         {"dataset": {"rewards": {f"{__file__}:length": 1}}},
         {"dataset": {"task": f"{__file__}:AnythingElse"}},
+        {"dataset": {"task": f"{__file__}:PartlyWritten", "train": {"generate": 40}}},
     ],
 )
 def test_what_asks_for_rl_gets_rl_alone(changes):
@@ -106,16 +112,37 @@ def test_a_run_resumes_as_it_began_when_the_defaults_have_changed(train, monkeyp
     assert chosen("run/config.yaml") == expected
 
 
-def test_further_steps_go_to_rl_and_a_changed_setting_is_refused():
-    mmrl.train(config := open_config(train={"steps": 20, "prompts_per_step": 1}))
+def test_a_change_of_length_goes_to_rl_and_a_changed_setting_is_refused():
+    config = open_config(train={"steps": 20, "prompts_per_step": 1})
+    with pytest.raises(KeyError):
+        mmrl.train(config, callbacks=[lambda row: {False: None}[row["step"] == 17]])
+    assert len(mmrl.train(config, "train.steps=18").metrics) == 18
     assert [row["method"] for row in mmrl.train(config, "train.steps=22").metrics] == ["sft"] * 16 + ["grpo"] * 6
     for change in ("train.lr=0.1", "train.schedule=cosine", "train.steps=10", "train.method=grpo"):
         with pytest.raises(mmrl.UserError, match="different config"):
             mmrl.train(config, change)
+    with pytest.raises(mmrl.UserError, match=r"began without train\.kl"):
+        mmrl.train(config, "train.kl=0.1")
+
+
+def test_it_compares_with_a_run_of_one_stage_from_the_start():
+    config = open_config({"eval": {"generate": 12}}, {"steps": 25, "eval_every": 0})
+    result = mmrl.train(config)
+    mmrl.train(config, "train.method=grpo", "train.steps=2", "output=alone")
+    both, alone = mmrl.compare("run", "alone").variants
+    assert (both.name, alone.name) == ("train.method=sft+grpo", "train.method=grpo")
+    scores = [result.metrics[index]["eval/classification/accuracy"] for index in (0, -1)]
+    assert both.gain.mean == scores[1] - scores[0] > 0
+
+
+def test_another_program_s_metrics_are_not_taken_for_a_run():
+    write_lines("run/metrics.jsonl", [{"step": 1, "loss": 2}])
+    with pytest.raises(mmrl.UserError, match="is not an mmrl run"):
+        mmrl.train(open_config())
 
 
 @pytest.mark.parametrize("method", ["grpo", "sft"])
-def test_a_run_that_began_at_the_rate_of_the_schema_keeps_it(method, monkeypatch):
+def test_a_run_that_began_at_the_rate_of_the_schema_keeps_it(method, monkeypatch, capsys):
     """As every run of format version 1 that left it out did."""
     config = open_config(train={"steps": 2} | ({"method": "sft"} if method == "sft" else {}))
     with monkeypatch.context() as earlier:
@@ -123,3 +150,5 @@ def test_a_run_that_began_at_the_rate_of_the_schema_keeps_it(method, monkeypatch
         mmrl.train(config)
     rows = mmrl.train(config, "train.steps=20", "train.eval_every=0").metrics
     assert {(row["method"], row["lr"]) for row in rows} == {(method, 2e-5)}
+    assert ("as it has begun so" in capsys.readouterr().err) == (method == "grpo")
+    assert chosen(load_plan("run/config.yaml").resolved() | {"output": "anew"}) == [(method, 20, 2e-5)]
