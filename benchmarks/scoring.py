@@ -13,15 +13,10 @@ import time
 from pathlib import Path
 from statistics import median
 
+import peers
+
 import mmrl
 
-PYCOCOTOOLS = """
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
-labels = COCO("labels.json")
-evaluator = COCOeval(labels, labels.loadRes("results.json"), "bbox")
-evaluator.evaluate(), evaluator.accumulate(), evaluator.summarize()
-"""
 WAITING_TASK = """
 import time
 from mmrl import Task
@@ -86,12 +81,13 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=5000)
     images = parser.parse_args().images
     score = "-m mmrl score --task detection --data labels.json --predictions results.json".split()
+    pycocotools = [peers.__file__, "coco", "labels.json", "results.json"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         print("| Images | Detections an image | mmrl, with intervals | pycocotools |\n|---|---|---|---|")
         for count, detections in ((images // 10, None), (images, None), (images, 100)):
             write_coco(folder, count, detections)
-            ours, theirs = seconds(folder, *score), seconds(folder, "-c", PYCOCOTOOLS)
+            ours, theirs = seconds(folder, *score), seconds(folder, *pycocotools)
             print(f"| {count:,} | {detections or 7.5} | {ours:.1f} s | {theirs:.1f} s |", flush=True)
         print(f"32 rewards that each wait 0.25 s: {waiting_step(folder):.2f} s a step")
 
