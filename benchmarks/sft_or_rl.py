@@ -48,6 +48,16 @@ def train(arguments: argparse.Namespace, eval_path: str, seed: int, arm: str) ->
     return runs[arm]
 
 
+def transcripts(run: RunFolder, before: bool) -> list[Transcript]:
+    kind = "eval" if run.logged_steps("eval") else "test"
+    rows = read_whole_lines(run.rollouts_file(kind, run.logged_steps(kind)[0 if before else -1]))
+    return list(map(Transcript.from_row, rows))
+
+
+def _bare(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
 class Scorer:
     def __init__(self, arguments: argparse.Namespace) -> None:
         plan = load_plan(arguments.config, arguments.overrides)
@@ -57,10 +67,16 @@ class Scorer:
         assert len({sample.question for sample in self.samples}) == 1
 
     def predictions(self, run: RunFolder, before: bool = False) -> list:
-        kind = "eval" if run.logged_steps("eval") else "test"
-        rows = read_whole_lines(run.rollouts_file(kind, run.logged_steps(kind)[0 if before else -1]))
-        pairs = zip(map(Transcript.from_row, rows), self.samples, strict=True)
+        pairs = zip(transcripts(run, before), self.samples, strict=True)
         return [self.data.rubric.grade_episode(t, s, self._family.view_of(s)).prediction for t, s in pairs]
+
+    def found_anywhere(self, run: RunFolder, before: bool = False) -> float:
+        """The share of labelled values that the response holds in any place and form, which format cannot raise."""
+        found = []
+        for transcript, sample in zip(transcripts(run, before), self.samples, strict=True):
+            values = sample.answer.values() if isinstance(sample.answer, dict) else [sample.answer]
+            found += [_bare(str(value)) in _bare(transcript.response) for value in values]
+        return fmean(found)
 
     def swapped(self, predictions: list) -> list:
         """As the question is always the same, these are the answers given when each sample shows another's picture."""
@@ -98,16 +114,20 @@ def main() -> None:
     scorer, arms = Scorer(arguments), [BOTH] if arguments.only_default else list(FOLDERS)
     eval_path = scorer.data.eval_source.path
     runs = {arm: [train(arguments, eval_path, seed, arm) for seed in arguments.seeds] for arm in arms}
-    before = scorer.predictions(train(arguments, eval_path, 0, BOTH), before=True)
+    before = scorer.predictions(first := train(arguments, eval_path, 0, BOTH), before=True)
     after = {arm: list(map(scorer.predictions, runs[arm])) for arm in arms}
     constant = best_constant(scorer.data.rubric, scorer.samples).metrics(np.arange(len(scorer.samples)))
     print(f"{scorer.metric} on {len(scorer.samples)} samples: untrained {scorer.score([before])}", end="")
+    print(f", found anywhere {scorer.found_anywhere(first, before=True):.3f}", end="")
     print(f", best constant answer {constant[scorer.metric]:.3f}")
-    print("| Training | Steps | Seconds | Score | Each seed | Pictures swapped | Over SFT |\n" + "|---" * 7 + "|")
+    print(
+        "| Training | Steps | Seconds | Score | Each seed | Found anywhere | Swapped | Over SFT |\n" + "|---" * 8 + "|"
+    )
     for arm in arms:
         seconds = list(map(step_seconds, runs[arm]))
         cells = [arm, f"{fmean(map(len, seconds)):.0f}", f"{fmean(map(sum, seconds)):.0f}", scorer.score(after[arm])]
         cells.append(", ".join(scorer.score([one]).split()[0] for one in after[arm]))
+        cells.append(f"{fmean(map(scorer.found_anywhere, runs[arm])):.3f}")
         cells.append(scorer.score(list(map(scorer.swapped, after[arm]))).split()[0])
         cells.append(scorer.score(after[arm], after[SFT]) if SFT in arms and arm != SFT else "")
         print(f"| {' | '.join(cells)} |")

@@ -41,7 +41,8 @@ def write_sheet(task: Task[Any], samples: Sequence[Sample], path: Path, problems
         sheet.paste(image, (left, top))
         caption = f"{sample.id}: {task.question(sample)[:200].replace(IMAGE_MARK, '')}"
         pen.text((left, top + image.height + 4), textwrap.fill(caption, 56, max_lines=2), "white", font)
-    sheet.save(content := io.BytesIO(), Image.registered_extensions()[path.suffix.lower()])
+    # A PNG's usual compression would take longer than checking a small dataset does.
+    sheet.save(content := io.BytesIO(), Image.registered_extensions()[path.suffix.lower()], compress_level=1)
     Ledger.in_cache().write(path, content.getvalue())
     return str(path)
 
