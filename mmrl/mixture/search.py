@@ -69,8 +69,7 @@ class SearchResult:
 
 class Search:
     def __init__(self, plan: Plan, train: Train | None = None) -> None:
-        # Pilots compare blends under one method, so none is chosen for them.
-        self._plan = plan = plan.with_left_out(0, {"method": plan.stages[0].train.method})
+        self._plan = plan
         self.folder = Path(plan.search.output or f"{plan.output}-search").expanduser()
         self._template = Template(plan, self.folder)
         self._first = first_pilots(self._template.names, plan.search, plan.stages[0].seed)

@@ -28,7 +28,7 @@ def describe_plan(plan: Plan, accept_edits: bool = False) -> str:
     plan = run.with_stored_choices(plan)
     run.check_config(plan, accept_edits)
     with tempfile.TemporaryDirectory() as generated, ExitStack() as scratch:
-        plan, data, family, warnings = prepare(plan, Path(generated), Path(generated))
+        plan, data, family, warnings = prepare(plan, Path(generated), Path(generated), may_add_stage=True)
         run.check_config(plan, accept_edits)  # with every choice made
         scratch.enter_context(frames_kept_in(Path(generated)))
         run.check_data(data_record(plan, data), accept_edits)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -56,8 +57,9 @@ def run_training(plan: Plan, accept_edits: bool = False, callbacks: Sequence[Cal
         plan = run.with_stored_choices(plan)
         world.on_main(lambda: run.check_config(plan, accept_edits))
         with working("Checking the data and the model"):
-            prepared = world.on_main(lambda: prepare(plan, run.generated, run.views))
-            plan, data, family, warnings = prepared = prepared or prepare(plan, run.generated, run.views)
+            preparing = partial(prepare, plan, run.generated, run.views, may_add_stage=True)
+            prepared = world.on_main(preparing)
+            plan, data, family, warnings = prepared = prepared or preparing()
         world.on_main(lambda: run.check_config(plan, accept_edits))  # with every choice made
         for warning in warnings:
             say(f"Warning: {warning}")

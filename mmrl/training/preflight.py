@@ -39,13 +39,13 @@ class Prepared(NamedTuple):
     warnings: list[str]
 
 
-def prepare(plan: Plan, generated: Path, views: Path) -> Prepared:
+def prepare(plan: Plan, generated: Path, views: Path, may_add_stage: bool = False) -> Prepared:
     """Load each stage's data and the model's family, and check that every prompt and answer fits."""
     if engine := EXTERNAL_ENGINES.get(plan.stages[0].rollout.engine):
         engine.check_settings(plan.stages[0].rollout)
     data, family = load_plan_data(plan, generated), load_family(_as_begun(plan), plan.stages[0].media)
     plan, warnings = with_imitation_rates(with_epochs_as_steps(plan, data), family), []
-    if plan.leaves_method_open:
+    if may_add_stage and plan.leaves_method_open:
         plan = with_cold_start(plan, data[0], family, RunFolder(plan.output).trained_stages())
         data *= len(plan.stages)
     for entry in (entry for entries in data for entry in entries):

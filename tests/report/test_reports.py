@@ -144,9 +144,8 @@ def test_a_diagnosis_fires_on_a_run_with_its_fault(fault, task, changes, setting
         mmrl.train(tiny_config("tiny-qwen3-vl", folder / "run", data=dataset("Lucky"), train=train))
 
     start = made_once("guesser", teach) / "run"
-    config = tiny_config(
-        str(start), data=dataset(task), rollout={"group_size": 8}, train={"prompts_per_step": 4, "lr": 3e-4}
-    )
+    train = {"method": "grpo", "prompts_per_step": 4, "lr": 3e-4}
+    config = tiny_config(str(start), data=dataset(task), rollout={"group_size": 8}, train=train)
     Path("c.json").write_text(json.dumps(config))
     result, found = (
         run_cli("train", "c.json", *changes),

@@ -21,7 +21,7 @@ def open_config(dataset=(), train=(), **sections):
 
 
 def chosen(config):
-    stages = prepare(load_plan(config), Path("data"), Path("views")).plan.stages
+    stages = prepare(load_plan(config), Path("data"), Path("views"), may_add_stage=True).plan.stages
     return [(stage.train.method, stage.train.steps, stage.learning_rate) for stage in stages]
 
 
