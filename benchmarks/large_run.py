@@ -16,7 +16,7 @@ from mmrl.files import read_whole_lines
 from mmrl.runs.run_folder import RunFolder
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from showcase import browser
+from visiting import browser
 
 ROLLOUTS, GROUP = 100_000, 8
 ONE_STEP = "stages=[]", "train={steps: 1, prompts_per_step: 4}", "data.0.train.generate=4", "data.0.eval.generate=4"
@@ -41,7 +41,7 @@ def main() -> None:
                 started = time.perf_counter()
                 page.open(address)
                 page.tab("Runs")
-                page.one("#curves img"), page.one("#rollouts .answer")
+                page.one("#curves .plot"), page.one("#rollouts .answer")
                 print(f"{steps} steps of {ROLLOUTS // steps}: {time.perf_counter() - started:.1f} s", flush=True)
 
 

@@ -1,41 +1,78 @@
-"""Asking the models, one question at a time, with each answer given as it grows."""
+"""Asking the models, one question at a time, for as long as somebody waits for the answer."""
 
-import dataclasses
+import secrets
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+import time
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, cast
 
 from mmrl.datasets.dataset import Dataset
+from mmrl.errors import UserError
 from mmrl.evaluation.asking import asking_for
 from mmrl.evaluation.eval_model import EvalModel
-from mmrl.evaluation.overrides import Overrides
+from mmrl.evaluation.overrides import Draws, Overrides
 from mmrl.evaluation.setting_up import set_up, set_up_baseline
 from mmrl.evaluation.whereabouts import locate
 from mmrl.models.policy import Policy
 from mmrl.records.sample import Sample
 from mmrl.rollout.local import local_sampler
-from mmrl.scoring.rollout_log import RolloutLog, question_row
+from mmrl.runs.logged_answers import label_to_grade_by
+from mmrl.scoring.rollout_log import RolloutLog, grade_row, question_row
 from mmrl.scoring.task import Task
 from mmrl.scoring.transcript import Transcript
 
 from .models import Choice, Model
 
-UNTRAINED_TOKENS = 160  # on a task that it has not learned, a small model may repeat itself without end
+UNTRAINED_TOKENS = 160  # on a question that it has not learned, a small model may repeat itself without end
 ASKED_FREELY: dict[str, Any] = {"template": "{question}", "style": "direct", "tools": ["none"]}
-Progress = tuple[int, Task[object], RolloutLog]  # which of the compared models, its task, and its answer so far
-Tell = Callable[[Progress], None]
+MAX_WAITING = 16
+PATIENCE_SECONDS = 5  # after which a page that has not asked for its answer is taken to be closed
+BESIDE, OURS = 0, 1
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Request:
     model: Model
-    beside: str | None  # the name or folder of a model to compare with
-    choice: Choice
+    beside_name: str
+    beside: str | None  # the id or folder of a model to compare with
+    entry: str  # the task that the user has chosen
+    samples: int  # how many answers; one is the greedy one
+    choice: Choice  # how it is asked, which for a question of the user's own may be without that task
     sample: Sample
-    own_question: bool
+    own_question: bool = False
+    labelled: RolloutLog | None = None  # the example that is asked
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One model's work so far."""
+
+    task: Task[Any]
+    prompt: str
+    most_tokens: int
+    tokens: int = 0
+    rows: tuple[RolloutLog, ...] = ()  # one without `prediction` is still being written
+    is_done: bool = False
+
+
+@dataclass
+class Job:
+    request: Request
+    progress: dict[int, Progress] = field(default_factory=dict)  # of BESIDE and OURS
+    work: Future[None] = field(default_factory=Future)
+    followed_at: float = field(default_factory=time.monotonic)
+    is_stopped: bool = False
+
+    @property
+    def is_wanted(self) -> bool:
+        self.is_stopped |= time.monotonic() - self.followed_at > PATIENCE_SECONDS
+        return not self.is_stopped
+
+    def go_on(self) -> None:
+        if not self.is_wanted:
+            raise CancelledError
 
 
 class Answerer:
@@ -45,54 +82,57 @@ class Answerer:
         self._overrides = overrides
         self._views = views
         self._thread = ThreadPoolExecutor(1)
-        self._locations: dict[str, str] = {}
+        self._jobs: dict[str, Job] = {}
+        self._submitting = threading.Lock()
+        self._models: dict[str, Model] = {}
         self._eval_models: dict[object, EvalModel] = {}
         self._policies: dict[object, Policy] = {}
 
-    def answers(self, request: Request) -> Iterator[Progress]:
-        """Both models' answers as they grow, the compared model's (number 0) first. Work stops when the reader does."""
-        updates: SimpleQueue[Progress | None] = SimpleQueue()
-        abandoned = threading.Event()
+    def submit(self, request: Request) -> str:
+        """Returns the ticket of its job."""
+        with self._submitting:
+            self._jobs = {ticket: job for ticket, job in self._jobs.items() if job.is_wanted}
+            if sum(not (job.work.running() or job.work.done()) for job in self._jobs.values()) >= MAX_WAITING:
+                raise UserError(f"{MAX_WAITING} questions are waiting already. Ask again later")
+            job = self._jobs[ticket := secrets.token_hex(16)] = Job(request)
+            job.work = self._thread.submit(self._answer_both, job)
+        return ticket
 
-        def tell(progress: Progress) -> None:
-            if abandoned.is_set():
-                raise CancelledError
-            updates.put(progress)
-
-        work = self._thread.submit(self._answer_both, request, tell)
-        work.add_done_callback(lambda _: updates.put(None))
-        try:
-            for progress in iter(updates.get, None):
-                if updates.empty() or "prediction" in progress[2]:  # a slow reader skips to the newest
-                    yield progress
-            work.result()
-        finally:
-            abandoned.set()
+    def follow(self, ticket: str) -> Job | None:
+        if job := self._jobs.get(ticket):
+            job.followed_at = time.monotonic()
+        return job
 
     def close(self) -> None:
+        for job in self._jobs.values():
+            job.is_stopped = True
         self._thread.shutdown(cancel_futures=True)
 
-    def _answer_both(self, request: Request, tell: Tell) -> None:
+    def _answer_both(self, job: Job) -> None:
+        job.go_on()
+        request = job.request
         model, choice, sample = request.model, request.choice, request.sample
-        self._follow(model)
-        manifest, ours = model.manifest_for(choice), self._eval_model(model, choice)
+        self._drop_outdated(model)
+        ours = self._eval_model(model, choice)
         ours.prepare_unlabelled(Dataset([sample]), request.own_question)
         policy = self._policy(ours)
         if model.base and request.beside == model.base and policy.adapter:
             with policy.without_adapter():
-                _answer(0, ours, policy, sample, tell)
+                _answer(job, BESIDE, self._fitted(ours, request), policy)
         elif request.beside:
             if (key := (model.name, choice, request.beside)) not in self._eval_models:
-                self._eval_models[key] = set_up_baseline(locate(request.beside, self._overrides), ours, manifest)
+                where = locate(request.beside, self._overrides)
+                self._eval_models[key] = set_up_baseline(where, ours, model.manifest_for(choice))
             theirs = self._eval_models[key]
             theirs.check([sample])
-            _answer(0, theirs, self._policy(theirs), sample, tell)
-        _answer(1, ours, policy, sample, tell)
+            _answer(job, BESIDE, self._fitted(theirs, request), self._policy(theirs))
+        _answer(job, OURS, self._fitted(ours, request), policy)
 
-    def _follow(self, model: Model) -> None:
-        """Drop everything loaded once a run has saved a newer checkpoint, so that memory does not grow."""
-        if self._locations.setdefault(model.name, location := model.location) != location:
-            self._locations, self._eval_models, self._policies = {model.name: location}, {}, {}
+    def _drop_outdated(self, model: Model) -> None:
+        """Drop everything loaded once a run has saved other weights, so that memory does not grow."""
+        known = self._models.setdefault(model.name, model)
+        if (known.location, known.run, known.manifest) != (model.location, model.run, model.manifest):
+            self._models, self._eval_models, self._policies = {model.name: model}, {}, {}
 
     def _eval_model(self, model: Model, choice: Choice) -> EvalModel:
         if (key := (model.name, choice)) not in self._eval_models:
@@ -100,10 +140,17 @@ class Answerer:
             if choice.dataset is None and self._overrides.max_new_tokens is None:
                 changes["max_new_tokens"] = UNTRAINED_TOKENS
             overrides = self._overrides.model_copy(update=changes)
-            where, manifest = locate(self._locations[model.name], overrides), model.manifest_for(choice)
+            where, manifest = locate(model.location, overrides), model.manifest_for(choice)
             asking = asking_for(where, choice.task, choice.options, overrides, manifest)
             self._eval_models[key] = set_up(asking, self._views)
         return self._eval_models[key]
+
+    def _fitted(self, eval_model: EvalModel, request: Request) -> EvalModel:
+        """With room for the answer to a question of the user's own, and sampling if several are wanted."""
+        rollout, draws = eval_model.rollout, Draws(samples=request.samples, temperature=float(request.samples > 1))
+        if request.own_question and self._overrides.max_new_tokens is None:
+            rollout = rollout.model_copy(update={"max_new_tokens": max(rollout.max_new_tokens, UNTRAINED_TOKENS)})
+        return replace(eval_model, rollout=rollout, draws=draws)
 
     def _policy(self, eval_model: EvalModel) -> Policy:
         if (key := (eval_model.model.name, eval_model.media)) not in self._policies:
@@ -111,12 +158,27 @@ class Answerer:
         return self._policies[key]
 
 
-def _answer(place: int, eval_model: EvalModel, policy: Policy, sample: Sample, tell: Tell) -> None:
-    task = eval_model.rubric.task
-    question = question_row("", task, sample)
+def _answer(job: Job, place: int, eval_model: EvalModel, policy: Policy) -> None:
+    request, rubric, harness = job.request, eval_model.rubric, eval_model.harness
+    sample = replace(request.sample, id=secrets.token_hex(4))  # the id seeds the sampling
+    question = question_row("", rubric.task, sample) | {"answer": request.labelled and request.labelled["answer"]}
+    system, text, _ = harness.wording(rubric, sample)
+    most = request.samples * eval_model.rollout.max_new_tokens * harness.loop.max_turns
+    job.progress[place] = Progress(rubric.task, "\n\n".join(filter(None, (system, text))), most)
 
     def watch(so_far: Transcript) -> None:
-        tell((place, task, question | cast(RolloutLog, so_far.as_row())))
+        job.go_on()
+        rows = (question | cast(RolloutLog, so_far.as_row()),) if request.samples == 1 else ()
+        job.progress[place] = replace(job.progress[place], tokens=job.progress[place].tokens + 1, rows=rows)
 
-    (answer,) = next(eval_model.answer_batches(local_sampler(policy), [sample], watch))
-    tell((place, task, question | cast(RolloutLog, eval_model.row(*answer))))
+    job.go_on()
+    answers = next(eval_model.answer_batches(local_sampler(policy), [sample], watch))
+    rows = [question | cast(RolloutLog, eval_model.row(*answer)) for answer in answers]
+    if (
+        request.labelled
+        and not rubric.is_open
+        and (labelled := label_to_grade_by(rubric.task, sample, request.labelled))
+    ):
+        grades = harness.grade(rubric, [labelled] * len(answers), [transcript for _, transcript in answers])
+        rows = [row | grade_row(grade) for row, grade in zip(rows, grades, strict=True)]
+    job.progress[place] = replace(job.progress[place], rows=tuple(rows), is_done=True)

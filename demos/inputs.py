@@ -1,8 +1,11 @@
 """What a user can ask about: their own uploads, or an example."""
 
 import functools
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from mmrl.config.schema import Source
 from mmrl.datasets.generation import generate_dataset
@@ -14,23 +17,42 @@ from mmrl.media.probe import ImageFile
 from mmrl.media.video import SUFFIXES as VIDEO_SUFFIXES
 from mmrl.records.sample import Sample
 from mmrl.report.changes import spread
+from mmrl.runs.logged_answers import asked_sample
 from mmrl.scoring.registry import load_task
-from mmrl.scoring.rollout_log import RolloutLog, clip_of, question_row
+from mmrl.scoring.rollout_log import RolloutLog, question_row
 
 from .models import Model
 
-MAX_PICTURES = 8
+MAX_PICTURES, MAX_UPLOAD_MB = 8, 100
 EXAMPLES = 8
 GENERATED = ("counting", "classification", "qa", "grounding", "temporal")
+UPLOADS = "uploads"  # their folder within the demo's own
 WHERE = "upload"  # stands for the file in a message
-Example = tuple[str, RolloutLog]  # with its entry in the list of tasks
 
 
-def uploaded_sample(paths: Sequence[str], timed: bool = False) -> Sample:
+class Example(NamedTuple):
+    entry: str  # in the list of tasks
+    row: RolloutLog
+
+    @property
+    def key(self) -> str:
+        """It names the same sample after a restart, and at a later checkpoint."""
+        return json.dumps([self.row["dataset"], self.row["id"], self.row["question"]])
+
+    @property
+    def sample(self) -> Sample:
+        images = tuple(map(ImageFile, self.row["images"]))
+        return replace(asked_sample(self.row), images=images, image_index=self.row.get("image_index"), file=WHERE)
+
+
+def uploaded_sample(paths: Sequence[str], scratch: Path, timed: bool = False) -> Sample:
     """A sample of the uploaded files. With `timed`, a GIF counts as a clip."""
     if len(paths) > MAX_PICTURES:
         raise UserError(f"{len(paths)} files are over the limit of {MAX_PICTURES}")
-    files, stills = list(map(Path, paths)), IMAGE_SUFFIXES - ({".gif"} if timed else set())
+    files, stills = [Path(path).resolve() for path in paths], IMAGE_SUFFIXES - ({".gif"} if timed else set())
+    # The page names the files, so it could name any.
+    if not all(file.is_relative_to(scratch / UPLOADS) and file.is_file() for file in files):
+        raise UserError("the demo no longer has this upload. Upload it again")
     if unknown := [file for file in files if file.suffix.lower() not in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)]:
         raise UserError(f"{unknown[0].name} is neither a picture nor a clip")
     parts = [bare_sample(file, file.parent, stills) for file in files]
@@ -42,28 +64,33 @@ def uploaded_sample(paths: Sequence[str], timed: bool = False) -> Sample:
     return Sample("", "", images=images, video=next(iter(clips), None), image_index=last, file=WHERE)
 
 
-def example_sample(row: RolloutLog) -> Sample:
-    images, video = tuple(map(ImageFile, row["images"])), clip_of(row) if "video" in row else None
-    return Sample("", "", images=images, video=video, image_index=row.get("image_index"), file=WHERE)
+@functools.lru_cache(maxsize=16)
+def known_questions(model: Model, scratch: Path) -> dict[str, list[RolloutLog]]:
+    """By entry: a run's held-out samples, or else some that it trained on; without a task, generated ones."""
+    if (run := model.run) is None:
+        return {} if model.manifest.tasks else {name: [_generated(name, scratch)] for name in GENERATED}
+    if not run.stores_whole_questions:
+        return {}
+    scored = [step for step in run.folder.logged_steps("eval") if step <= model.manifest.step]
+    first_of_stage = run.stage_starts[run.stage_at(model.manifest.step)] + 1
+    rows = run.rollouts("eval", scored[-1]) if scored else run.rollouts("step", first_of_stage)
+    return {
+        entry: list({row["id"]: row for row in rows if row["dataset"] == choice.dataset}.values())
+        for entry, choice in model.choices.items()
+        if choice.dataset
+    }
 
 
-@functools.cache
-def examples_of(model: Model, scratch: Path) -> list[Example]:
-    """A run's held-out samples, or else some that it trained on. A model without a task gets generated ones."""
-    if model.run is None:
-        return [] if model.manifest.tasks else [_generated(name, scratch) for name in GENERATED]
-    if not model.run.stores_whole_questions:
-        return []
-    run, entries = model.run, {choice.dataset: entry for entry, choice in model.choices.items() if choice.dataset}
-    kind = "eval" if run.folder.logged_steps("eval") else "step"
-    rows = [row for step in run.folder.logged_steps(kind)[-1:] for row in run.rollouts(kind, step)]
-    distinct = {name: list({row["id"]: row for row in rows if row["dataset"] == name}.values()) for name in entries}
-    count = max(EXAMPLES // (len(entries) or 1), 1)
-    return [(entry, run.located(row)) for name, entry in entries.items() for row in spread(distinct[name], count)]
+def examples_of(model: Model, scratch: Path) -> dict[str, Example]:
+    """By their keys."""
+    known = known_questions(model, scratch)
+    chosen = ((entry, row) for entry, rows in known.items() for row in spread(rows, max(EXAMPLES // len(known), 1)))
+    examples = (Example(entry, model.run.located(row) if model.run else row) for entry, row in chosen)
+    return {example.key: example for example in examples}
 
 
-def _generated(name: str, scratch: Path) -> Example:
-    task = load_task(name)
-    records = generate_dataset(task, 1, scratch / "examples" / name, seed=0)
+def _generated(name: str, scratch: Path) -> RolloutLog:
+    task, folder = load_task(name), scratch / "examples" / name
+    records = folder / "data.jsonl" if folder.exists() else generate_dataset(task, 1, folder, seed=0)
     (sample,) = load_dataset(Source(path=str(records)), task).samples
-    return name, question_row(name, task, sample)
+    return question_row(name, task, sample)

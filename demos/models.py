@@ -6,8 +6,9 @@ from typing import Any
 
 from mmrl.config.schema import class_name
 from mmrl.errors import UserError
-from mmrl.models.manifest import Manifest, manifest_of, model_location, short_name
+from mmrl.models.manifest import Manifest, TrainedTask, manifest_of, short_name
 from mmrl.plugins import is_trusted
+from mmrl.records.sample import Sample
 from mmrl.runs.stored_run import StoredRun
 from mmrl.scoring.registry import load_task, task_names
 from mmrl.scoring.task import Task
@@ -37,10 +38,10 @@ class Choice:
 
 
 class Model:
-    def __init__(self, source: str, name: str, run: StoredRun | None, own_tasks: Sequence[str]) -> None:
+    def __init__(self, name: str, location: str, run: StoredRun | None, own_tasks: Sequence[str]) -> None:
         self.name = name
+        self.location = location
         self.run = run
-        self._source = source
         self.manifest: Manifest = manifest_of(self.location)
         self.base = self.manifest.base or (run.stages[0].model.name if run else None)
         self.choices: dict[str, Choice] = {}
@@ -59,16 +60,6 @@ class Model:
                 self.choices[class_name(task)] = Choice(task)
 
     @property
-    def location(self) -> str:
-        """The model's folder or hub id; for a run that is still training, its latest checkpoint."""
-        try:
-            return model_location(self._source)
-        except UserError:
-            if not (self.run and (latest := self.run.folder.checkpoints.latest())):
-                raise
-            return str(latest.path)
-
-    @property
     def base_name(self) -> str:
         return f"Base: {short_name(self.base)}" if self.base else ""
 
@@ -76,3 +67,12 @@ class Model:
         """The manifest, with only the dataset that the choice is asked like."""
         tasks = [task for task in self.manifest.tasks if task.dataset == choice.dataset]
         return self.manifest.model_copy(update={"tasks": tasks})
+
+    def trained(self, choice: Choice) -> TrainedTask | None:
+        return next(iter(self.manifest_for(choice).tasks), None)
+
+    def usual_question(self, choice: Choice) -> str:
+        """What is asked if nothing is typed."""
+        trained = self.trained(choice)
+        question, labels = (trained.question or "", tuple(trained.labels)) if trained else ("", ())
+        return question or choice.load().question(Sample("", "", label_set=labels))

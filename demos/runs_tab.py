@@ -1,58 +1,106 @@
-"""The tab of curves and rollouts, which follows runs while they train."""
+"""The tab of scores, curves and rollouts."""
 
-import functools
-from collections.abc import Mapping
-from typing import Any
+import json
+from collections.abc import Iterator, Sequence
 
-import gradio as gr
+from markupsafe import Markup
 
 from mmrl.report.answers import Illustrator
 from mmrl.report.curves import curves, diagnoses
-from mmrl.report.page import aside, heading
-from mmrl.report.rollouts import OUTCOMES, groups_of
+from mmrl.report.lines import line_chart
+from mmrl.report.page import aside, element, heading
+from mmrl.report.progress import progress_table
+from mmrl.report.rollouts import OUTCOMES, commonest, groups_of, teaches
+from mmrl.runs.progress import progress_by_stage
 from mmrl.runs.stored_run import StoredRun
+from mmrl.scoring.rollout_log import RolloutLog, is_right
+from mmrl.scoring.transcript import mean_of_known
 
-from .widgets import EVERY_DATASET, QUICK, Listing, dataset_choice, html, paged, panel
+from .form import Form, setting
+from .panel import empty
+from .shelf import Shelf
 
-REFRESH_SECONDS = 3
+EVERY_DATASET = {"": "All datasets"}
+ANSWERS_PER_VISIT = 4
 
 
-def runs_tab(page: gr.Blocks, runs: Mapping[str, StoredRun]) -> None:
-    names, several = list(runs), len(runs) > 1
-    shown = gr.CheckboxGroup(names, value=names, label="Runs", visible=several)
-    overview, stamps = panel("curves"), gr.State(None)
-    panel("rollouts-title", html(heading("Rollouts")))
-    with gr.Row():
-        browsed = gr.Dropdown(names, label="Run", visible=several)
-        step = gr.Slider(1, 2, step=1, label="Step", scale=2, elem_id="step")
-        dataset = dataset_choice(runs, "dataset")
-        outcome = gr.Dropdown(list(OUTCOMES), label="Outcome", elem_id="outcome")
+def overview(shelf: Shelf, form: Form) -> Iterator[str]:
+    if not (runs := shelf.runs()):
+        yield empty(shelf.absence)
+        return
+    several = len(runs) > 1
+    chosen = [runs[name] for name in (form.ticks("shown", list(runs)) if several else runs)]
+    yield form.controls()
+    for run in chosen:
+        yield from [heading(run.name, 3)] * several
+        yield progress_table(list(progress_by_stage(run)))
+        yield from diagnoses(run)
+    yield curves(chosen, shelf.colours) if chosen else aside("Choose a run.")
 
-    @functools.lru_cache(maxsize=8)
-    def drawn(stamped: tuple[tuple[str, str], ...]) -> str:
-        selected = [runs[name] for name, _ in stamped]
-        faults = [fault for run in selected for fault in diagnoses(run, f"{run.name}: " if several else "")]
-        return html(*faults, curves(selected)) if selected else html(aside("Choose a run."))
 
-    def last_step(name: str) -> int:
-        return max((row["step"] for row in runs[name].metrics()), default=1)
+def rollouts(shelf: Shelf, form: Form) -> Iterator[str]:
+    if not (runs := {name: run for name, run in shelf.runs().items() if _last_step(run)}):
+        return
+    yield heading("Rollouts")
+    if form.changed("run"):
+        form.forget("step", "dataset", "prompt")
+    run = runs[form.choice("run", "Run", list(runs), always=False)]
+    yield from _one_prompt(run, form) if form.get("prompt") else _one_step(run, form)
 
-    def refresh(chosen: list[str], name: str, seen: object) -> Any:
-        stamped = tuple((other, runs[other].stamp) for other in names if other in chosen)
-        if (now := (stamped, runs[name].stamp)) == seen:
-            return gr.skip()
-        return drawn(stamped), gr.Slider(maximum=max(last_step(name), 2)), now
 
-    def at_end(name: str) -> gr.Slider:
-        return gr.Slider(maximum=max(last_step(name), 2), value=max(last_step(name), 1))
+def _last_step(run: StoredRun) -> int:
+    return int(run.metrics()[-1]["step"]) if run.metrics() else 0
 
-    def listing(name: str, number: int, dataset: str, outcome: str) -> Listing:
-        rows = runs[name].rollouts("step", int(number))
-        groups = groups_of(rows, None if dataset == EVERY_DATASET else dataset, outcome)
-        return Listing([], groups, Illustrator(runs[name].tasks_at(int(number)), runs[name].locate).case, "groups")
 
-    events = [page.load, shown.input, gr.Timer(REFRESH_SECONDS).tick]
-    gr.on(events, refresh, [shown, browsed, stamps], [overview, step, stamps], **QUICK)
-    opened = gr.on([page.load, browsed.input], at_end, browsed, step, **QUICK)
-    controls = [browsed, step, dataset, outcome]
-    paged("rollouts", listing, controls, [opened.then, step.input, dataset.input, outcome.input])
+def _one_step(run: StoredRun, form: Form) -> Iterator[str]:
+    taught = (
+        row["step"] for row in reversed(run.metrics()) if row["method"] != "sft" and row.get("tied_groups", 1) < 1
+    )
+    step = form.number("step", "Step", _last_step(run), next(taught, _last_step(run)), slider=True)
+    stage, illustrator = run.stages[run.stage_at(step)], Illustrator(run.tasks_at(step), run.locate)
+    trained = {name: name for name, dataset in zip(stage.dataset_names, stage.data, strict=True) if dataset.train}
+    dataset = form.choice("dataset", "Dataset", EVERY_DATASET | trained)
+    outcome = "Any" if stage.train.imitates else form.choice("outcome", "Outcome", list(OUTCOMES))
+    groups = groups_of(run.rollouts("step", step), dataset or None, outcome)
+    yield form.controls()
+
+    def case(rows: Sequence[RolloutLog]) -> Markup:
+        prompt = json.dumps([rows[0]["dataset"], rows[0]["id"]])
+        return illustrator.case(rows, (), setting("Follow this prompt", {"prompt": prompt}, "link"))
+
+    if stage.train.imitates:
+        yield aside(f"Step {step} imitates the gold answers, so it has no rollouts.")
+        yield form.paged(groups, illustrator.imitation, "samples")
+    else:
+        yield aside(f"Step {step}: {sum(map(teaches, groups))} of these groups taught something, and come first.")
+        yield form.paged(groups, case, "groups")
+
+
+def _one_prompt(run: StoredRun, form: Form) -> Iterator[str]:
+    """Each step that sampled answers to it."""
+    for name in ("prompt", "step", "dataset", "outcome"):
+        form.keep(name, form.get(name))
+    dataset, id_ = json.loads(form.get("prompt"))
+    visits = {
+        step: own
+        for step, rows in run.rollouts_of(dataset, id_).items()
+        if not run.stages[run.stage_at(step)].train.imitates and (own := [row for row in rows if "origin" not in row])
+    }
+    yield form.controls()
+    yield setting("Back to the step", {"prompt": ""}, "back")
+
+    def visit(step: int) -> Markup:
+        rows, illustrator = visits[step], Illustrator(run.tasks_at(step), run.locate)
+        tally = element(
+            "div", "", heading(f"Step {step}", 3), aside(f"{sum(map(is_right, rows))} of {len(rows)} right")
+        )
+        cards = map(illustrator.answer, *commonest(rows, ANSWERS_PER_VISIT))
+        return element("section", "case", tally, element("div", "answers", *cards))
+
+    means = {step: mean_of_known(row["reward"] for row in rows) for step, rows in visits.items()}
+    if points := [(step, mean) for step, mean in means.items() if mean is not None]:
+        first = min(visits)
+        asked = Illustrator(run.tasks_at(first), run.locate).asked(visits[first][0])
+        chart = line_chart("This prompt's mean reward", ("Step", "reward"), {"": points})
+        yield element("section", "case followed", asked, element("div", "charts large", chart))
+    yield form.paged(list(visits), visit, "visits")

@@ -6,7 +6,6 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from importlib import resources
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -16,25 +15,20 @@ from starlette.datastructures import URL
 from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 
-from mmrl.config.schema import MediaSettings, ModelSettings
 from mmrl.errors import UserError
 from mmrl.evaluation.overrides import Overrides
-from mmrl.files import distinct_names
 from mmrl.media.frame_cache import frames_kept_in
-from mmrl.models.loading import load_family
-from mmrl.plugins import absolute_name, users_class
 from mmrl.report.page import STYLE
-from mmrl.runs.stored_run import StoredRun, is_run
-from mmrl.scoring.task import Task
 
 from .answerer import Answerer
 from .app import build_page
-from .models import Model
+from .inputs import MAX_UPLOAD_MB, UPLOADS
+from .panel import asset
+from .shelf import Shelf
+from .try_tab import TryTab
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 USER, PASSWORD_VARIABLE = "mmrl", "MMRL_DEMO_PASSWORD"
-MAX_UPLOAD_MB = 100
-MAX_WAITING = 16
 # Pictures are part of the page, so Gradio's routes for files and for fetching addresses have no use.
 CLOSED_ROUTES = re.compile(r"/gradio_api/(file|proxy|deep_link|process_recording)")
 
@@ -48,15 +42,15 @@ def serving(
     if not password and (share or not _is_loopback(host)):
         exposure = "--share" if share else f"--host {host}"
         raise UserError(f"{exposure} lets others in, so it needs a password. Set it in {PASSWORD_VARIABLE}.")
-    models, runs = _open(sources or [DEFAULT_MODEL], own_tasks, overrides)
+    shelf = Shelf(sources or [DEFAULT_MODEL], own_tasks, overrides)
     with ExitStack() as held:
         scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="mmrl-demo-"))).resolve()
         held.enter_context(frames_kept_in(scratch))
         # Gradio's own folder is shared by all users of the machine, and only this variable moves it.
-        held.enter_context(mock.patch.dict(os.environ, GRADIO_TEMP_DIR=str(scratch / "uploads")))
+        held.enter_context(mock.patch.dict(os.environ, GRADIO_TEMP_DIR=str(scratch / UPLOADS)))
         answerer = Answerer(overrides, scratch / "views")
         held.callback(answerer.close)
-        page = build_page(models, runs, answerer, scratch).queue(max_size=MAX_WAITING, api_open=False)
+        page = build_page(shelf, TryTab(shelf, answerer, scratch))
         held.callback(page.close, verbose=False)
         try:
             _, local, shared = page.launch(
@@ -68,7 +62,7 @@ def serving(
                 max_file_size=MAX_UPLOAD_MB * 2**20,
                 app_kwargs={"middleware": [Middleware(_Gate, any_host=bool(password))]},
                 theme=gr.themes.Base(primary_hue="indigo", neutral_hue="zinc", font=["system-ui", "sans-serif"]),
-                css=STYLE + resources.files("mmrl.demos").joinpath("style.css").read_text(encoding="utf-8"),
+                css=STYLE + asset("style.css"),
                 footer_links=[],
                 prevent_thread_lock=True,
                 quiet=True,
@@ -77,23 +71,6 @@ def serving(
         except OSError:
             raise UserError(f"cannot listen on {host}, port {port or 7860}. Choose another with --port.") from None
         yield shared or local
-
-
-def _open(
-    sources: Sequence[str], own_tasks: Sequence[str], overrides: Overrides
-) -> tuple[dict[str, Model], dict[str, StoredRun]]:
-    for task in own_tasks:
-        users_class(task, Task, ())
-    models, runs, paths = {}, {}, [Path(source).expanduser() for source in sources]
-    for source, path, name in zip(sources, paths, distinct_names(paths), strict=True):
-        if is_run(path):
-            runs[name] = StoredRun(path, name)
-            if not (runs[name].folder.final.exists() or runs[name].folder.checkpoints.latest()):
-                continue
-        else:  # a mistyped name should not wait for the first question
-            load_family(ModelSettings(name=source, **overrides.given("trust_remote_code")), MediaSettings())
-        models[name] = Model(source, name, runs.get(name), list(map(absolute_name, own_tasks)))
-    return models, runs
 
 
 def _is_loopback(host: str) -> bool:

@@ -93,6 +93,9 @@ class Counting(Task[Count]):
     def class_of(self, answer: Count, sample: Sample) -> str:
         return str(_count(answer))
 
+    def read_logged(self, sample: Sample) -> Count:
+        return list(map(read_point, sample.answer)) if self.points else self.read_answer(sample)
+
     def draw(self, canvas: Canvas, answer: Count) -> None:
         if not isinstance(answer, int):
             for point in answer:

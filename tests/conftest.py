@@ -86,3 +86,11 @@ def chromium():
         find_programs()
     except UserError as error:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="module")
+def page(chromium):
+    from visiting import browser
+
+    with browser() as page:
+        yield page

@@ -1,6 +1,8 @@
 """What a task draws of a label or a prediction. Contact sheets, reports and the demo each show these marks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from mmrl.media.geometry import Box, Point, Span
 
@@ -32,6 +34,20 @@ class Canvas:
 
     def caption(self, text: str) -> None:
         self.title = _short(text)
+
+    @classmethod
+    def overlaid(cls, canvases: Sequence[Self]) -> Self:
+        """All their marks, without the texts, which would hide them."""
+        return cls(
+            [(box, "") for canvas in canvases for box, _ in canvas.boxes],
+            [(point, "") for canvas in canvases for point, _ in canvas.points],
+            [(start, end, "") for canvas in canvases for start, end, _ in canvas.lines],
+            [span for canvas in canvases for span in canvas.spans],
+        )
+
+    @property
+    def has_marks(self) -> bool:
+        return bool(self.boxes or self.points or self.lines or self.spans)
 
     @property
     def tags(self) -> list[tuple[Point, str]]:

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from markupsafe import Markup
@@ -12,21 +13,18 @@ from mmrl.console import say_once
 from mmrl.errors import UserError
 from mmrl.media.drawing import Canvas
 from mmrl.media.geometry import Box, Point, Span
-from mmrl.media.images import image_size
 from mmrl.media.video import Clip
-from mmrl.records.sample import IMAGE_MARK, Sample
+from mmrl.records.sample import IMAGE_MARK
 from mmrl.report.page import aside, element, legend, notice
 from mmrl.report.pictures import Layers, film, picture
+from mmrl.report.rollouts import commonest
+from mmrl.runs.logged_answers import asked_sample
 from mmrl.scoring.choices import with_options
 from mmrl.scoring.rollout_log import RolloutLog, clip_of, is_right, is_unparsed
 from mmrl.scoring.task import Task
 from mmrl.scoring.transcript import Exchange, Transcript
 
 LAYERS = {"label": "Label", "prediction": "Prediction", "step": "Tool call"}
-DRAWN: dict[str, Literal["answer", "prediction"]] = {
-    "label": "answer",
-    "prediction": "prediction",
-}  # a layer, and its key in a row
 ORIGINS = {
     "reference": "Reference",
     "replay": "Replayed",
@@ -36,7 +34,7 @@ ORIGINS = {
 }
 FLAGS = {"truncated": "cut off", "masked": "not trained", "dropped": "filtered out"}
 ENDINGS = {"over_turn": "ran out of turns", "failed": "its environment failed"}
-MAX_VALUE_CHARACTERS, MAX_RESPONSE_CHARACTERS = 300, 20_000
+LONG_TEXT, MAX_VALUE_CHARACTERS, MAX_RESPONSE_CHARACTERS = 80, 300, 20_000
 
 
 @dataclass(frozen=True)
@@ -45,11 +43,14 @@ class Illustrator:
     locate: Callable[[str], str] = str
     side: int = 420
 
-    def case(self, rows: Sequence[RolloutLog], titles: Sequence[str] = ()) -> Markup:
+    def case(self, rows: Sequence[RolloutLog], titles: Sequence[str] = (), *notes: str) -> Markup:
         """One question, and some answers to it."""
         titles = titles or [ORIGINS.get(row.get("origin", ""), f"#{n}") for n, row in enumerate(rows, 1)]
         answers = element("div", "answers pair" if len(rows) <= 2 else "answers", *map(self.answer, rows, titles))
-        return element("section", "case", element("div", "", self.media(rows[0]), self.question(rows[0])), answers)
+        return element("section", "case", self.asked(rows[0], *notes), answers)
+
+    def asked(self, row: RolloutLog, *notes: str) -> Markup:
+        return element("div", "", self.media(row), self.question(row), *notes)
 
     def question(self, row: RolloutLog) -> Markup:
         text = str(row.get("worded", row["question"])).replace(IMAGE_MARK, "")
@@ -60,45 +61,79 @@ class Illustrator:
     def label(self, row: RolloutLog) -> Markup:
         return aside(f"Label: {_written(row['answer'])}")
 
-    def media(self, row: RolloutLog, exchanges: Sequence[Exchange] | None = None) -> Markup:
-        """The row's pictures or clip, with its label drawn; given `exchanges`, also the prediction and tool calls."""
-        layers = {name: self._drawn(row, DRAWN[name]) for name in DRAWN if exchanges is not None or name == "label"}
+    def media(self, row: RolloutLog, exchanges: Sequence[Exchange] = (), predicted: Canvas | None = None) -> Markup:
+        """The row's pictures or clip, with its label, the tool calls and a prediction drawn.
+
+        Where nothing is predicted the label is left out, as it would pass for a perfect answer.
+        """
+        layers = {"label": self._drawn(row, "answer")} if predicted is None or predicted.has_marks else {}
+        layers["prediction"] = predicted or Canvas()
         # Of several pictures, a row may not say which one its coordinates refer to.
         marked = row.get("image_index", None if row["images"][1:] else 0)
         try:
             if "video" in row:
-                return film(self._clip(row), {"step": _looks(exchanges or ()), **layers})
+                return film(self._clip(row), {"step": _looks(exchanges), **layers})
             pictures = []
             for index, path in enumerate(row["images"]):
-                marks = {"step": _looks(exchanges or (), path), **(layers if index == marked else {})}
+                marks = {"step": _looks(exchanges, path), **(layers if index == marked else {})}
                 pictures.append(picture(self.locate(path), self.side, marks))
             return element("div", "pictures", *pictures)
         except UserError as error:
             return notice(f"Not shown: {error}.")
 
-    def answer(self, row: RolloutLog, title: str) -> Markup:
+    def answer(self, row: RolloutLog, title: str, *notes: str) -> Markup:
         """One answer's card. A row without `prediction` is still being written; one without `terms` has no label."""
-        exchanges, task = Transcript.from_row(row).exchanges, self.tasks.get(row["dataset"])
-        parts = [element("header", "", element("strong", "", title), _verdict(row))]
-        if task and task.interactive:
+        header = element("header", "", element("strong", "", title), _verdict(row))
+        facts = map(aside, _facts(row, self._is_interactive(row)))
+        return element("article", "answer", header, *self._episode(row), *facts, _rewards(row), *notes)
+
+    def together(self, rows: Sequence[RolloutLog], title: str, *notes: str) -> Markup:
+        """One card for a group's answers: all their predictions on one picture, and how often each was given."""
+        canvases, parts = [self._drawn(row, "prediction") for row in rows], []
+        if self._has_places(rows[0]):
+            parts.append(element("div", "together", self.media(rows[0], predicted=Canvas.overlaid(canvases))))
+        for row, count in zip(*commonest(rows, len(rows)), strict=True):
+            said = "No answer could be read" if row["prediction"] is None else _written(row["prediction"])
+            parts.append(element("div", "vote", aside(count), _verdict(row), element("div", "response", said)))
+        right = f"{sum(map(is_right, rows))} of {len(rows)} right" if "terms" in rows[0] else ""
+        return element("article", "answer", element("header", "", element("strong", "", title), right), *parts, *notes)
+
+    def imitation(self, rows: Sequence[RolloutLog]) -> Markup:
+        """A question of a supervised step. Its row holds what the model was shown, and nothing that it said."""
+        row = rows[0] | {"prediction": None}
+        header = element("header", "", element("strong", "", "Imitated"))
+        note = aside("The model was trained to write this. It sampled nothing in this step.")
+        card = element("article", "answer", header, *self._episode(row, is_own=False), note)
+        return element("section", "case", self.asked(row), element("div", "answers pair", card))
+
+    def _is_interactive(self, row: RolloutLog) -> bool:
+        return bool((task := self.tasks.get(row["dataset"])) and task.interactive)
+
+    def _has_places(self, row: RolloutLog) -> bool:
+        return bool((task := self.tasks.get(row["dataset"])) and (task.spatial or task.timed) and not task.interactive)
+
+    def _episode(self, row: RolloutLog, is_own: bool = True) -> Iterator[Markup]:
+        exchanges = Transcript.from_row(row).exchanges
+        if self._is_interactive(row):
             screens = [row["images"][-1:], *([v["image"] for v in e.views if "image" in v] for e in exchanges)]
-            parts += map(self._action, exchanges, screens)
-        else:
-            if (task and (task.spatial or task.timed)) or any(exchange.views for exchange in exchanges):
-                parts.append(self.media(row, exchanges))
-            parts += [self._tool_call(row, number, exchange) for number, exchange in enumerate(exchanges[:-1], 1)]
-            parts.append(_response(exchanges[-1]))
-        parts += map(aside, _facts(row, bool(task and task.interactive)))
-        return element("article", "answer", *parts, _rewards(row))
+            yield from map(partial(self._action, "prediction" if is_own else "label"), exchanges, screens)
+            return
+        predicts, predicted = is_own and self._has_places(row), self._drawn(row, "prediction")
+        if predicts or any(exchange.views for exchange in exchanges):
+            media = self.media(row, exchanges, predicted)
+            is_blank = predicts and "prediction" in row and not (predicted.has_marks or predicted.title)
+            yield element("div", "blank", media, element("strong", "", "Nothing predicted")) if is_blank else media
+        yield from (self._tool_call(row, number, exchange) for number, exchange in enumerate(exchanges[:-1], 1))
+        if exchanges[1:]:
+            is_final = "prediction" in row and row.get("episode", {}).get("ending", "done") == "done"
+            yield element("p", "quiet last", "Answer" if is_final else f"Step {len(exchanges)}")
+        yield _response(exchanges[-1])
 
     def _drawn(self, row: RolloutLog, key: Literal["answer", "prediction"]) -> Canvas:
         canvas, task = Canvas(), self.tasks.get(row["dataset"])
-        if task and (task.spatial or task.timed) and not task.interactive and row.get(key) is not None:
+        if task and self._has_places(row) and row.get(key) is not None:
             try:
-                size = image_size(self.locate(row["images"][row.get("image_index", -1)])) if row["images"] else None
-                task.draw(canvas, task.read_logged(Sample(row["id"], row["question"], row[key], size=size)))
-            except UserError:  # the picture is missing, which is said where it would be
-                pass
+                task.draw(canvas, task.read_logged(replace(asked_sample(row, self.locate), answer=row[key])))
             except Exception:  # a task's slip in drawing must not cost a finished run its report
                 say_once(f"Warning: {type(task).__name__} cannot draw a stored {key}. See its read_logged and draw.")
         return canvas
@@ -109,11 +144,11 @@ class Illustrator:
         said = exchange.observation if exchange.error or not seen else None
         return element("div", "turn", aside(title), _response(exchange), *seen, aside(said) if said else "")
 
-    def _action(self, exchange: Exchange, screens: Sequence[str]) -> Markup:
+    def _action(self, style: str, exchange: Exchange, screens: Sequence[str]) -> Markup:
         canvas, point = Canvas(), (exchange.call or {}).get("point")
         if isinstance(point, list) and len(point) == 2 and all(isinstance(value, int | float) for value in point):
             canvas.point(Point(*point))
-        shown = [self._view({}, {"image": path}, {"prediction": canvas}) for path in screens[-1:]]
+        shown = [self._view({}, {"image": path}, {style: canvas}) for path in screens[-1:]]
         error = aside(exchange.error) if exchange.error else ""
         return element("div", "turn action", *shown, _response(exchange), error)
 
@@ -166,11 +201,17 @@ def _facts(row: RolloutLog, interactive: bool) -> Iterator[str]:
         return
     if is_unparsed(row):
         yield "An action could not be read" if interactive else "No answer could be read"
-    elif not interactive and (prediction := _written(row["prediction"])) != row["response"].strip():
-        yield f"Read as {prediction}"
+    elif not (interactive or _repeats(row["prediction"], row["response"])):
+        yield f"Read as {_written(row['prediction'])}"
     flags = [text for key, text in FLAGS.items() if row.get(key)]
     if flags := flags + [text for key, text in ENDINGS.items() if row.get("episode", {}).get("ending") == key]:
         yield ", ".join(flags).capitalize()
+
+
+def _repeats(prediction: Any, response: str) -> bool:
+    """Whether the prediction is the whole response, or a long text within it."""
+    said, read = (" ".join(text.split()) for text in (response, prediction if isinstance(prediction, str) else ""))
+    return said in (read, _written(prediction)) or (len(read) > LONG_TEXT and read in said)
 
 
 def _rewards(row: RolloutLog) -> Markup:

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from mmrl.report.answers import Illustrator, key_to
 from mmrl.report.page import aside, element, heading
+from mmrl.runs.logged_answers import question_key
 from mmrl.scoring.rollout_log import RolloutLog, is_right
 from mmrl.scoring.rubric import CORRECT
 
@@ -19,12 +20,8 @@ Changes = Mapping[str, Sequence[Sequence[RolloutLog]]]
 
 def changes(before: Sequence[RolloutLog], after: Sequence[RolloutLog]) -> Changes:
     """The answers by kind of change. Samples without an earlier answer are only "Wrong" or "Right"."""
-
-    def key(row: RolloutLog) -> str:
-        return repr([row[name] for name in ("dataset", "id", "question", "answer")])
-
-    earlier = {key(row): row for row in before}
-    matched = [(earlier.get(key(row)), row) for row in after]
+    earlier = {question_key(row): row for row in before}
+    matched = [(earlier.get(question_key(row)), row) for row in after]
     pairs, new = [(old, row) for old, row in matched if old], [row for old, row in matched if not old]
     changed = {kind: [pair for pair in pairs if tuple(map(is_right, pair)) == rights] for rights, kind in KINDS.items()}
     unpaired = {kind: [[row] for row in new if is_right(row) == (kind == "Right")] for kind in ("Wrong", "Right")}
@@ -36,9 +33,14 @@ def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
     return items[:: math.ceil(len(items) / most) or 1]
 
 
-def tally(found: Changes) -> Markup:
+def tally(found: Changes, titles: Sequence[str]) -> Markup:
+    """The counts, and what they cover. `titles` name the two sets of answers."""
     counts = (element("div", "", element("strong", "", str(len(rows))), kind.lower()) for kind, rows in found.items())
-    return element("div", "tally", *counts) + aside(f"An answer counts as right from a task reward of {CORRECT}.")
+    datasets = sorted({rows[0]["dataset"] for cases in found.values() for rows in cases} - {""})
+    compared = f"{titles[-1]} against {titles[0].lower()}" if "Fixed" in found else titles[-1]
+    covered = ", on ".join(filter(None, (compared, ", ".join(datasets))))
+    rule = f"An answer counts as right from a task reward of {CORRECT}."
+    return element("div", "tally", *counts) + aside(f"{covered}. {rule}")
 
 
 def examples(found: Changes, illustrator: Illustrator, titles: Sequence[str]) -> list[str]:
@@ -49,4 +51,4 @@ def examples(found: Changes, illustrator: Illustrator, titles: Sequence[str]) ->
             shown = spread(cases, EXAMPLES)
             parts.append(heading(f"{kind}: {len(shown)} of {len(cases)}", 3))
             parts += [illustrator.case(rows, titles[-len(rows) :]) for rows in shown]
-    return [tally(found), key_to(parts), *parts]
+    return [tally(found, titles), key_to(parts), *parts]

@@ -6,7 +6,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from mmrl.ownership import Ledger
-from mmrl.report.charts import by_step, palette
+from mmrl.report.lines import line_chart, palette
 from mmrl.report.page import aside, element, legend, require_page_name, table, write_page
 from mmrl.runs.comparison import COSTS, Comparison
 
@@ -19,7 +19,12 @@ def write_comparison(path: Path, comparison: Comparison) -> None:
     colours = palette(variant.name for variant in comparison.variants)
     costs = [name for name in COSTS if any(any(v.costs.get(name, {}).values()) for v in comparison.variants)]
     plots = [_plot(comparison, axis, colours) for axis in ("step", *costs)]
-    parts = [table(header, rows), *map(aside, comparison.notes), legend(colours), element("div", "charts", *plots)]
+    parts = [
+        table(header, rows),
+        *map(aside, comparison.notes),
+        legend(colours),
+        element("div", "charts large", *plots),
+    ]
     write_page(path, KIND, "Comparison", parts, Ledger.in_cache())
 
 
@@ -32,4 +37,4 @@ def _plot(comparison: Comparison, axis: str, colours: Mapping[str, str]) -> Mark
     }
     lines = {name: [(x, y.mean) for x, y in curve] for name, curve in curves.items()}
     bands = {name: [(x, *y.interval) for x, y in curve if y.interval] for name, curve in curves.items()}
-    return by_step(f"{comparison.metric}, by {axis}", lines, colours, bands, size=(5, 3))
+    return line_chart(f"{comparison.metric}, by {axis}", (axis.capitalize(), "score"), lines, colours, bands)

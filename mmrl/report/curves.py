@@ -1,10 +1,10 @@
 """How runs went, step by step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
-from mmrl.report.charts import by_step, palette
+from mmrl.report.lines import Mark, line_chart, palette
 from mmrl.report.page import aside, element, legend, notice
 from mmrl.runs.metrics import main_scores, names, series
 from mmrl.runs.stored_run import StoredRun
@@ -28,37 +28,48 @@ PHASES = {
 }
 
 
-def curves(runs: Sequence[StoredRun]) -> Markup:
+def curves(runs: Sequence[StoredRun], colours: Mapping[str, str] | None = None) -> Markup:
     """The charts of these runs' metrics. One that is 0 throughout gets no chart."""
-    metrics, colours = {run.name: run.metrics() for run in runs}, palette(run.name for run in runs)
+    metrics, hues = {run.name: run.metrics() for run in runs}, colours or palette(run.name for run in runs)
     sampled = {name: [row for row in rows if row["method"] != "sft"] for name, rows in metrics.items()}
     imitated = {name: [row for row in rows if row["method"] == "sft"] for name, rows in metrics.items()}
     held_out = dict.fromkeys(key for rows in metrics.values() for row in rows for key in main_scores(row))
     wanted = [(f"Held-out {key.split('/', 2)[2]}: {key.split('/')[1]}", key, metrics) for key in held_out]
     wanted += [("Loss of imitation", "loss", imitated), *((title, key, sampled) for key, title in SAMPLING.items())]
-    charts = []
+    charts, marks = [], _stage_marks(runs, hues)
     for title, key, source in wanted:
         lines = {name: series(rows, key) for name, rows in source.items()}
         if any(value or key == "reward" or key in held_out for points in lines.values() for _, value in points):
-            charts.append(by_step(title, lines, colours))
+            charts.append(line_chart(title, ("Step", key.split("/", 2)[-1]), lines, hues, marks=marks))
     if len(runs) == 1:
-        charts += _parts(sampled[runs[0].name], metrics[runs[0].name])
+        charts += _parts(sampled[runs[0].name], metrics[runs[0].name], marks)
     if not charts:
         return aside("No step has finished yet.")
-    return (legend(colours) if runs[1:] else Markup()) + element("div", "charts", *charts)
+    key_of_runs = legend({run.name: hues[run.name] for run in runs}) if hues.keys() != {runs[0].name} else Markup()
+    return key_of_runs + element("div", "charts", *charts)
 
 
-def _parts(sampled: Sequence[MetricsRow], metrics: Sequence[MetricsRow]) -> list[Markup]:
-    families = (
-        ("Reward terms, unweighted", sampled, "reward/", ""),
-        ("Reward by dataset", sampled, "data/", "/reward"),
-        ("Weights over time", metrics, "share/", ""),
-    )
-    found = {
-        title: {name: series(rows, prefix + name + suffix) for name in names(rows, prefix, suffix)}
-        for title, rows, prefix, suffix in families
+def _stage_marks(runs: Sequence[StoredRun], colours: Mapping[str, str]) -> list[Mark]:
+    """Each stage's start, with its method. Runs that are staged alike share theirs."""
+    starts = {
+        run.name: [(at, s.train.method) for at, s in zip(run.stage_starts, run.stages, strict=True)] for run in runs
     }
-    return [by_step(title, lines) for title, lines in found.items() if len(lines) > 1]
+    first, *others = starts.values()
+    if all(own == first for own in others):
+        return [Mark(*start) for start in first if first[1:]]
+    return [Mark(*start, colours[name]) for name, own in starts.items() for start in own[1:]]
+
+
+def _parts(sampled: Sequence[MetricsRow], metrics: Sequence[MetricsRow], marks: Sequence[Mark]) -> Iterator[Markup]:
+    families = (
+        ("Reward terms, unweighted", "reward", sampled, "reward/", ""),
+        ("Reward by dataset", "reward", sampled, "data/", "/reward"),
+        ("Weights over time", "share", metrics, "share/", ""),
+    )
+    for title, label, rows, prefix, suffix in families:
+        lines = {name: series(rows, prefix + name + suffix) for name in names(rows, prefix, suffix)}
+        if len(lines) > 1 and any(lines.values()):
+            yield line_chart(title, ("Step", label), lines, marks=marks)
 
 
 def time_by_phase(metrics: Sequence[MetricsRow]) -> Markup:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from mmrl.errors import UserError
 from mmrl.ownership import Ledger
@@ -64,7 +64,7 @@ def legend(colours: Mapping[str, str]) -> Markup:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     def line(cell: str, values: Sequence[object]) -> Markup:
-        texts = (f"{value:.3f}" if isinstance(value, float) else str(value) for value in values)
+        texts = (f"{value:.3f}" if isinstance(value, float) else escape(value) for value in values)
         return element("tr", "", *(element(cell, "", text) for text in texts))
 
     return element("div", "table", element("table", "", line("th", header), *(line("td", row) for row in rows)))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from markupsafe import Markup
 
@@ -26,9 +27,7 @@ def picture(path: str, side: int, layers: Layers | None = None, region: Box | No
     for style, canvas in (layers or {}).items():
         frame = Markup('<svg class="{}" viewBox="0 0 {:d} {:d}" preserveAspectRatio="none">{}</svg>')
         parts += [frame.format(style, *size, shapes)] if (shapes := Markup().join(_shapes(canvas))) else []
-        tag = Markup('<span class="tag {}" style="left: {:.2%}; top: max({:.2%}, {})">{}</span>')
-        least = "1rem" if style == "label" else "0rem"  # a label's text stands above its corner
-        parts += [tag.format(style, x / size.width, y / size.height, least, text) for (x, y), text in canvas.tags]
+        parts += _tags(style, canvas, size)
     container = Markup('<div class="picture" style="--aspect: {:.4f}">{}</div>')
     return container.format(size.width / size.height, Markup().join(parts))
 
@@ -53,6 +52,17 @@ def film(clip: Clip, layers: Layers | None = None, count: int = FILM_FRAMES) -> 
     if parts[1:]:
         parts.append(element("div", "ends", *(element("span", "", f"{end:.4g} s") for end in whole)))
     return element("div", "clip", *parts)
+
+
+def _tags(style: str, canvas: Canvas, size: Size) -> Iterator[Markup]:
+    """Outside their marks: a label's above and any other's below, so that they hide neither them nor each other."""
+    spots = [(Box(*place, *place), text) for place, text in replace(canvas, boxes=[]).tags]
+    tag = Markup('<span class="tag {}" style="{}: {:.2%}; top: {:.2%}">{}</span>')
+    for box, text in (*canvas.boxes, *spots):
+        left, top, right, bottom = (min(max(end / side, 0), 1) for end, side in zip(box, size * 2, strict=True))
+        anchor = ("left", left) if left + right < 1.2 else ("right", 1 - right)  # the text grows towards the middle
+        if text:
+            yield tag.format(style, *anchor, top if style == "label" else bottom, text)
 
 
 def _shapes(canvas: Canvas) -> Iterator[Markup]:

@@ -1,12 +1,12 @@
 """The page of `mmrl data probe`."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from mmrl.ownership import Ledger
 from mmrl.report.answers import Illustrator, key_to
 from mmrl.report.page import aside, heading, notice, paragraph, write_page
+from mmrl.report.rollouts import commonest
 from mmrl.scoring.rollout_log import RolloutLog
 
 MOST_SHOWN, ANSWERS_SHOWN = 60, 2
@@ -21,17 +21,8 @@ def write_probe_page(
     illustrator: Illustrator,
 ) -> None:
     """`suspects` has each record's answers."""
-    cases = [_case(rows, illustrator) for rows in suspects]
+    cases = [illustrator.case(*commonest(rows, ANSWERS_SHOWN)) for rows in suspects]
     caveat = "The model's answers are furthest from these labels. A record that is only hard looks the same to it."
     parts = [*map(paragraph, summary), *map(notice, warnings), heading("Most likely mislabelled")]
     parts += [aside(caveat if cases else "The model doubts no label."), key_to(cases)]
     write_page(path, "probe", title, [*parts, *cases], Ledger.in_cache())
-
-
-def _case(rows: Sequence[RolloutLog], illustrator: Illustrator) -> str:
-    """With the commonest answers."""
-    alike: dict[str, list[RolloutLog]] = {}
-    for row in rows:
-        alike.setdefault(json.dumps(row["prediction"], sort_keys=True), []).append(row)
-    shown = sorted(alike.values(), key=lambda same: (same[0]["prediction"] is None, -len(same)))[:ANSWERS_SHOWN]
-    return illustrator.case([same[0] for same in shown], [f"{len(same)} of {len(rows)} answers" for same in shown])

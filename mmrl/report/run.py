@@ -44,7 +44,7 @@ def write_run_report(run: StoredRun, gains: Sequence["Gain"], tests: Mapping[str
         parts.append(heading("Held-out examples"))
         parts += examples(found, Illustrator(run.tasks_at(last), run.locate), [f"Step {since}", f"Step {last}"])
     if not run.stages[-1].train.imitates:
-        groups = sorted(groups_of(run.rollouts("step", last)), key=lambda rows: rows[0]["tied"])[:GROUPS]
+        groups = groups_of(run.rollouts("step", last))[:GROUPS]
         cases = list(map(Illustrator(run.tasks_at(last), run.locate).case, groups))
         parts += [heading("Rollouts of the last step"), key_to(cases), *cases]
     write_page(run.folder.report, "run", f"Run {run.name}", parts, run.folder.ledger)

@@ -85,7 +85,7 @@ def compare_runs(runs: Sequence[StoredRun], metric: str | None, by: Sequence[str
         if len(finals) < len(members):
             raise UserError(f"{', '.join(run.name for run in members)}: form one group, but some have the same seed")
         curve = {step: _score([curves[run][step] for run in members]) for step in steps}
-        since = members[0].last_stage_start if _are_staged_alike(runs) else 0
+        since = members[0].stage_starts[-1] if _are_staged_alike(runs) else 0
         start = max([steps[0], *(step for step in steps if step <= since)])
         gains = [curves[run][steps[-1]] - curves[run][start] for run in members]
         gain = _estimate(gains) if start < steps[-1] else None

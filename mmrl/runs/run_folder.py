@@ -18,6 +18,7 @@ from mmrl.config.schema import Config
 from mmrl.config.validation import validate
 from mmrl.console import say
 from mmrl.errors import UserError, brief
+from mmrl.media.probe import file_stamp
 from mmrl.ownership import Ledger
 from mmrl.plugins import code_digest
 from mmrl.runs.checkpoints import Checkpoint, Checkpoints
@@ -64,6 +65,17 @@ class RunFolder:
     @property
     def exists(self) -> bool:
         return self._record.is_file()
+
+    @property
+    def is_preparing(self) -> bool:
+        """Whether a run has claimed the folder, and has not got past checking its data."""
+        names = {path.name for path in self.path.glob("*") if not path.name.startswith(self._record.name)}
+        return ".lock" in names and not self.exists and names <= {".lock", self.generated.name, self.views.name}
+
+    @property
+    def record_stamp(self) -> str:
+        """It changes whenever the run begins or resumes."""
+        return file_stamp(str(self._record))
 
     @staticmethod
     def essence(stage: Config) -> list[tuple[str, Any]]:

@@ -1,6 +1,8 @@
 """A run's folder, for looking at: finished or still training, where it was made or moved elsewhere."""
 
+import bisect
 import functools
+import itertools
 import os
 import re
 from pathlib import Path
@@ -11,6 +13,7 @@ from mmrl.errors import UserError
 from mmrl.media.probe import file_stamp
 from mmrl.plugins import is_trusted
 from mmrl.runs.diagnoses import Diagnosis, diagnose
+from mmrl.runs.metrics import main_scores
 from mmrl.runs.run_folder import RunFolder
 from mmrl.scoring.registry import load_task
 from mmrl.scoring.rollout_log import MetricsRow, RolloutLog
@@ -30,7 +33,8 @@ class StoredRun:
         self.folder = RunFolder(Path(os.path.abspath(path)))  # noqa: PTH100
         self.name = name or self.folder.path.name
         self.stages = self.folder.stages()
-        self.last_stage_start = sum(stage.train.steps for stage in self.stages[:-1])
+        # The step before each stage's first.
+        self.stage_starts = [0, *itertools.accumulate(stage.train.steps for stage in self.stages[:-1])]
         self._places: list[str] = self.folder.record()["places"]
         self.stores_whole_questions = self.folder.record()["whole_questions"]
         self._tasks: dict[int, dict[str, Task[Any] | None]] = {}
@@ -44,8 +48,23 @@ class StoredRun:
         return _lines(self.folder.path / "metrics.jsonl", self.stamp)
 
     def rollouts(self, kind: str, step: int) -> list[RolloutLog]:
-        path = self.folder.rollouts_file(kind, step)
-        return _lines(path, file_stamp(str(path)))
+        return _lines(self.folder.rollouts_file(kind, step), self.rollouts_stamp(kind, step))
+
+    def rollouts_stamp(self, kind: str, step: int) -> str:
+        return file_stamp(str(self.folder.rollouts_file(kind, step)))
+
+    def evaluations(self) -> list[MetricsRow]:
+        """The lines of the steps that have held-out scores."""
+        return list(filter(main_scores, self.metrics()))
+
+    def rollouts_of(self, dataset: str, id_: str | int) -> dict[int, list[RolloutLog]]:
+        """One training sample's, by step."""
+        paths = {step: self.folder.rollouts_file("step", step) for step in self.folder.logged_steps("step")}
+        found = {step: _lines_of(path, file_stamp(str(path)), dataset, id_) for step, path in paths.items()}
+        return {step: rows for step, rows in found.items() if rows}
+
+    def stage_at(self, step: int) -> int:
+        return max(bisect.bisect_left(self.stage_starts, step) - 1, 0)
 
     def diagnoses(self) -> list[tuple[int, Diagnosis]]:
         """Each fault with its stage, as things stood at its end."""
@@ -54,8 +73,7 @@ class StoredRun:
 
     def tasks_at(self, step: int) -> dict[str, Task[Any] | None]:
         """The tasks of this step's stage, by dataset; None for a task that cannot be loaded here."""
-        stage = next((row["stage"] for row in self.metrics() if row["step"] == step), 0)
-        if stage not in self._tasks:
+        if (stage := self.stage_at(step)) not in self._tasks:
             named = zip(self.stages[stage].dataset_names, self.stages[stage].data, strict=True)
             self._tasks[stage] = {name: _task(dataset.task, dataset.task_options) for name, dataset in named}
         return self._tasks[stage]
@@ -74,6 +92,15 @@ class StoredRun:
 @functools.lru_cache(maxsize=16)
 def _lines(path: Path, _stamp: str) -> list[Any]:
     return files.read_whole_lines(path)
+
+
+@functools.lru_cache(maxsize=2**15)
+def _lines_of(path: Path, _stamp: str, dataset: str, id_: str | int) -> list[RolloutLog]:
+    """Only the lines that hold the id are parsed, as a whole run's would take seconds."""
+    mention, text = files.json_line({"id": id_})[1:-2].encode() + b",", path.read_bytes()
+    lines = (line for line in text.split(b"\n")[:-1] if mention in line) if mention in text else ()
+    rows = (files.parse_json(line.decode(), str(path)) for line in lines)
+    return [row for row in rows if (row["dataset"], row["id"]) == (dataset, id_)]
 
 
 def _task(name: str, options: dict[str, Any]) -> Task[Any] | None:

@@ -34,10 +34,10 @@ def outcomes(rubric: Rubric, answers: Answers, samples: Sequence[Sample]) -> lis
 def _outcome(grades: Sequence[Grade], right: Sequence[bool]) -> Outcome:
     rewards = [grade.terms["accuracy"] or 0.0 for grade in grades]
     ties = len({grade.reward for grade in grades} - {None}) < 2
-    return Outcome(fmean(right), fmean(rewards), ties, _suspicion(grades))
+    return Outcome(fmean(right), fmean(rewards), ties, suspicion(grades))
 
 
-def _suspicion(grades: Sequence[Grade]) -> float:
+def suspicion(grades: Sequence[Grade]) -> float:
     """High where no answer comes near the label, and higher if they agree. One that does not parse tells nothing."""
     rewards = [min(max(grade.terms["accuracy"] or 0, 0), 1) for grade in grades if grade.prediction is not None]
     if not rewards:

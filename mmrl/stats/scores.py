@@ -255,10 +255,14 @@ def _compare_with_constant(scores: Scores, constant: ConstantAnswer, leads: dict
         )
 
 
+def class_order(name: str) -> tuple[float, str]:
+    """A key for sorting by name. Names that are numbers come first, in numeric order."""
+    return len(name) if name.isdecimal() else math.inf, name
+
+
 def _class_figures(confusion: dict[str, Counter[str]]) -> dict[str, ClassFigures]:
-    """Each class's figures, sorted by name. Names that are numbers come first, in numeric order."""
     found = {}
-    for name in sorted(confusion, key=lambda name: (len(name) if name.isdecimal() else math.inf, name)):
+    for name in sorted(confusion, key=class_order):
         answers = confusion[name]
         in_order = dict(sorted(answers.items(), key=lambda item: (-item[1], item[0])))
         found[name] = ClassFigures(answers.total(), answers[name] / answers.total(), in_order)

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from helpers import REAL_MODEL, ROOT, read_lines, run_to_end
 from packaging.requirements import Requirement
-from showcase import User, responses
+from visiting import User, responses
 
 SOURCES = ("mmrl", "tasks", "configs", "data", "demos")
 

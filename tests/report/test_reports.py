@@ -6,6 +6,8 @@ import json
 import random
 import re
 import shutil
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,8 @@ import pytest
 from helpers import ROOT, cli_json, load, noise_image, read_lines, run_cli, tiny_config, write_lines
 from PIL import Image
 from scipy import stats
-from showcase import MARKUP, browser
+from showcase import MARKUP
+from visiting import browser
 
 import mmrl
 from mmrl.config.schema import TaskSettings
@@ -21,12 +24,17 @@ from mmrl.datasets.generation import generate_dataset
 from mmrl.media.drawing import Canvas
 from mmrl.media.view import Dialect, View
 from mmrl.report.answers import Illustrator
+from mmrl.report.classes import classed
 from mmrl.report.curves import curves
 from mmrl.runs.diagnoses import diagnose
+from mmrl.runs.progress import progress_between
+from mmrl.runs.run_folder import RunFolder
 from mmrl.runs.stored_run import StoredRun
 from mmrl.scoring.rollout_log import answer_row
 from mmrl.scoring.rubric import Rubric
 from mmrl.scoring.transcript import Exchange, Transcript
+from mmrl.stats.answers import Answers
+from mmrl.stats.scores import summarise
 from mmrl.training.method import load_plan
 
 FAULTY = ROOT / "tests/faulty_tasks.py"
@@ -71,12 +79,53 @@ def test_a_run_s_report_has_the_figures_of_mmrl_eval(showcase):
     assert figures == ["0.000 [0.000, 0.434]", "1.000 [0.566, 1.000]", "+1.000 [+0.154, +1.000]"]
     for report in (page, Path("evals/report.html").read_text()):
         assert "|".join(["accuracy", *figures]) in "|".join(cells(report)) and "best constant answer" in report
-    assert all(part in page for part in ("Loss of imitation", "Time by phase", "Fixed: 4 of 8", "<rect"))
+    assert all(part in page for part in ("Loss of imitation", "Time by phase", "Fixed: 4 of 11", "<rect"))
     assert len(pictures(Path("evals/report.html").read_text())) == 3
 
     Path("evals/report.html").write_text("mine")
     report = cli_json("eval", showcase / "taught", *options)["report"]
     assert Path("evals/report.html").read_text() == "mine" and "Fixed" in Path(report).read_text()
+
+
+@pytest.mark.slow
+def test_a_report_fits_a_phone_and_says_what_its_tally_covers(showcase, chromium):
+    with browser() as page:
+        page.open((showcase / "taught/report.html").as_uri(), width=390)
+        page.shows(".quiet", "Step 110 against step 0, on colour, dots, look, peek, tap, when, where.")
+        assert "+1.000 [+0.154, +1.000]" in page.texts("td") and not page.overflowing("html, .table")
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        *((task, {}) for task in "classification counting detection extraction grounding gui ocr qa".split()),
+        *((task, {}) for task in ("scene_graph", "temporal")),
+        ("counting", {"points": True}),
+        ("gui", {"scoring": "dense", "clicks_only": True}),
+        ("qa", {"kind": "short"}),
+    ],
+)
+def test_stored_rows_give_the_gain_and_interval_that_the_dataset_gives(task, options):
+    rubric = Rubric(TaskSettings(task=task, task_options=options))
+    dataset = load(task, generate_dataset(rubric.task, 12, Path("d"), 0), options=options)
+    samples, folder, answers = dataset.samples, RunFolder(Path("run")), []
+    data = [{"task": task, "task_options": options, "name": "d", "train": "d.jsonl"}]
+    stage = load_plan(tiny_config(data=data)).stages[0].model_dump(mode="json")
+    write_lines("run/run.json", [{"format_version": 1, "stages": [stage], "data": [0]}])
+    for step, right in ((0, 4), (3, 9)):  # the others get the first sample's answer, or none
+        views = [View(Dialect("thousandths"), sample.size) for sample in samples]
+        texts = [rubric.reference(samples[n * (n < right)], views[n]) * (n < 11) for n in range(12)]
+        said = [Transcript([Exchange(text)]) for text in texts]
+        answers.append(Answers(grades := rubric.grade_all(samples, said, views), said))
+        scores, main = summarise(rubric, dataset, answers[-1], answers[0]), rubric.task.main_metric
+        folder.save_rollouts("eval", step, map(partial(answer_row, "d", rubric.task), samples, said, grades))
+        folder.log_step({"step": step, "stage": 0, f"eval/d/{main}": scores.metrics[main]})
+    run = StoredRun(folder.path)
+    (progress,) = progress_between(run, 0, 3)
+    assert progress.gain == scores.difference.written(main, signed=True) and "[" in progress.gain
+    cases = [classed(rubric.task, [row]) for row in run.rollouts("eval", 3)]
+    confused = Counter((case.labels[0], case.answered) for case in cases if case.answered)
+    assert confused == {(name, given): n for name, own in scores.classes.items() for given, n in own.answers.items()}
 
 
 def test_markup_stays_text_and_a_report_needs_no_other_file(chromium):
@@ -237,7 +286,7 @@ def test_a_comparison_groups_seeds_and_agrees_with_scipy(finals):
     assert grpo["costs"] == {"seconds": {"0": 0, "3": 9}, "rollouts": {"0": 0, "3": 24}, "tokens": {"0": 0, "3": 1500}}
     page = Path("comparison.html").read_text()
     assert {"72", "1,500"} <= set(cells(page))
-    assert page.count("<img") == 4 and "0.580 [0.401, 0.759]" in cells(page)
+    assert page.count('class="plot"') == 4 and "0.580 [0.401, 0.759]" in cells(page)
     assert "One seed has no such interval" in run_cli("compare", "grpo-0", "dapo-0").out
 
 
