@@ -6,6 +6,7 @@
 "Before" is the model that the last stage starts from: the cold start, or else the untrained model. Both are scored
 by the same parser on the same samples, and the interval is a paired bootstrap over those samples. Each --against
 trains a variant with further overrides, from the same cold start if they leave that alone, and compares the two.
+Only the first dataset may have an eval.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from over_seeds import with_interval
 
 import mmrl
 from mmrl.config.plan import Plan
@@ -94,6 +96,10 @@ def report_variants(title: str, task: mmrl.Task, results: dict[str, Scored]) -> 
             report(f"{label}: this variant, then the recipe", task, result.samples, result.after, results[""].after)
 
 
+def main_score(task: mmrl.Task, result: Scored) -> float:
+    return task.metrics(result.after, result.samples)(np.arange(len(result.samples)))[task.main_metric]
+
+
 def report_swapped(seed: int, output: Path, data: TaskData) -> None:
     task, path = data.rubric.settings.task, data.eval_source.path
     blind = mmrl.evaluate(output, task=task, data=path, blind=True, out=output / "evals").blind
@@ -114,6 +120,7 @@ def main() -> None:
 
     print("| Seed | Samples | Metric | Before | After | Gain [95% interval] |\n|---|---|---|---|---|---|")
     pooled: dict[str, Scored] = defaultdict(Scored)
+    scores: dict[str, list[float]] = defaultdict(list)
     for seed in arguments.seeds:
         plans, results = {}, {}
         for changes in ([], *arguments.against):
@@ -124,14 +131,17 @@ def main() -> None:
             if changes:
                 share_cold_start(plans[""], plan)
             mmrl.train(arguments.config, overrides)
-            (data,) = load_plan_data(plan, plan.output / "data")[-1]
+            data, *_ = load_plan_data(plan, plan.output / "data")[-1]
             results[name] = scored(plan, data, arguments.shuffle)
             pooled[name] += results[name]
+            scores[name].append(main_score(data.rubric.task, results[name]))
         report_variants(str(seed), data.rubric.task, results)
         if arguments.swap:
             report_swapped(seed, plans[""].output, data)
     if len(arguments.seeds) > 1 and plan.stages[-1].data[0].eval.generate:  # only then has each seed its own samples
         report_variants("all", data.rubric.task, pooled)
+    for name in filter(None, scores):
+        print(f"The recipe less {name}, over seeds: {with_interval(np.subtract(scores[''], scores[name]))}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
     python benchmarks/mixture.py --clean --ways uniform alignment
     python benchmarks/mixture.py --ways uniform best search
     python benchmarks/mixture.py --proxy 12 --seeds 100 101
+    python benchmarks/mixture.py --real PLATES NEU-DET --seeds 100
 
 Each seed has its own data and cold start, which its runs share. Seeds below 100 were used in tuning.
 """
@@ -15,7 +16,9 @@ from statistics import fmean
 
 import numpy as np
 import yaml
+from over_seeds import with_interval
 from scipy import stats
+from shuffled_copies import real_config
 
 import mmrl
 from mmrl.config.plan import Plan
@@ -23,19 +26,18 @@ from mmrl.files import read_json, read_whole_lines, write_file
 from mmrl.mixture.methods import search_for
 from mmrl.runs.metrics import main_scores
 from mmrl.runs.run_folder import RunFolder
-from mmrl.stats.intervals import written
 from mmrl.training.data import on_disk
 from mmrl.training.method import load_plan
 
-USEFUL = ("colour", "side")
+USEFUL = ("colour", "side", "plates", "steel")
 CLEAN = (*USEFUL, "mastered", "irrelevant")
 ONLINE = {"bandit": "mixture.bandit=true", "alignment": "mixture.alignment=true"}
-EVALUATIONS = 16
+EVALUATIONS, FEW_EVALUATIONS = 16, 4  # of the aligned run: a tiny model's, and a real one's
 
 
-def write_config(out: Path, seed: int, clean: bool) -> Path:
+def write_config(source: Path | dict, out: Path, seed: int, clean: bool) -> Path:
     """With its cold start trained and its data on disk, so that neither follows a run's seed."""
-    *earlier, stage = load_plan(Path(__file__).with_suffix(".yaml"), [f"seed={seed}", f"output={out / 'start'}"]).stages
+    *earlier, stage = load_plan(source, [f"seed={seed}", f"output={out / 'start'}"]).stages
     config = Plan((stage,)).resolved()
     config["model"]["name"] = str(mmrl.train(Plan(tuple(earlier)).resolved()).output)
     for entry, dataset in zip(config["data"], stage.data, strict=True):
@@ -55,7 +57,7 @@ def train(config: Path, way: str, seed: int, overrides: list[str]) -> RunFolder:
     if way == "search":
         weights = searched(config, changes, run.path.with_name(f"{run.path.name}-search"))
     changes += [f"data.{index}.weight={weight}" for index, weight in enumerate(weights.values())]
-    every = stage.train.steps // EVALUATIONS if way == "alignment" else 0
+    every = stage.train.steps // (FEW_EVALUATIONS if stage.model.lora else EVALUATIONS) if way == "alignment" else 0
     mmrl.train(config, [*changes, *ONLINE.get(way, "").split(), f"train.eval_every={every}"])
     return run
 
@@ -86,12 +88,6 @@ def proxy_correlation(config: Path, seed: int, count: int) -> float:
 
 def test_score(run: RunFolder) -> float:
     return fmean(main_scores(run.metrics()[-1], "test").values())
-
-
-def with_interval(differences: np.ndarray) -> str:
-    """Student's, over paired seeds."""
-    interval = stats.ttest_1samp(differences, 0).confidence_interval() if differences.std() else None
-    return written(differences.mean(), interval, signed=True)
 
 
 def total(metrics: list[dict], key: str, until: float = np.inf) -> float:
@@ -129,11 +125,13 @@ def main() -> None:
     parser.add_argument("--ways", nargs="+", default=["uniform", "best", *ONLINE], help="the first is the baseline")
     parser.add_argument("--clean", action="store_true", help="only the datasets whose labels are right")
     parser.add_argument("--proxy", type=int, metavar="BLENDS", help="compare merged models with real runs instead")
+    parser.add_argument("--real", type=Path, nargs=2, metavar="FOLDER", help="of the plates and the steel defects")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/mixture"))
     arguments = parser.parse_args()
-    by_seed = []
+    out, by_seed = arguments.out.absolute() / ("real" if arguments.real else "generated"), []
+    source = real_config(*arguments.real, out) if arguments.real else Path(__file__).with_suffix(".yaml")
     for seed in arguments.seeds:
-        config = write_config(arguments.out.absolute() / str(seed), seed, arguments.clean)
+        config = write_config(source, out / str(seed), seed, arguments.clean)
         if arguments.proxy:
             print(f"Seed {seed}: Spearman's correlation is {proxy_correlation(config, seed, arguments.proxy):.2f}.")
         else:
@@ -154,8 +152,8 @@ def report(by_seed: list[dict[str, RunFolder]], names: list[str]) -> None:
     )
     for way, own in runs.items():
         metrics = [row for run in own for row in run.metrics()]
-        prompts = {name: total(metrics, f"data/{name}/prompts") for name in names}
-        noise = sum(count for name, count in prompts.items() if name.startswith("random")) / sum(prompts.values())
+        drawn = sum(total(metrics, f"data/{name}/prompts") for name in names if name.startswith("random"))
+        noise = drawn / sum(stage.train.steps * stage.train.prompts_per_step for run in own for stage in run.stages())
         closed = f"{(scores[way] - baseline).mean() / (scores['best'] - baseline).mean():.0%}" if "best" in runs else ""
         cells = [way, f"{scores[way].mean():.3f}", with_interval(scores[way] - baseline), closed, f"{noise:.0%}"]
         cells += [f"{total(metrics, 'seconds') / len(own):.1f}", ", ".join(f"{score:.2f}" for score in scores[way])]

@@ -1,8 +1,8 @@
-"""Every preset for pictures and one turn, from one cold start, at equal steps. An interrupted benchmark resumes.
+"""The presets for pictures and one turn, from one cold start, at equal steps. An interrupted benchmark resumes.
 
     python benchmarks/presets.py
 
-Each seed has its own training and held-out pictures. The interval is a paired bootstrap over all seeds' held-out ones.
+Each seed has its own training and held-out pictures. Presets that ask a judge are slow, and run only if named.
 """
 
 import argparse
@@ -10,55 +10,64 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+from over_seeds import with_interval
 
 import mmrl
 from mmrl.config.presets import PRESETS
-from mmrl.files import read_whole_lines
-from mmrl.scoring.metrics import Means
-from mmrl.stats.intervals import paired_intervals
 from mmrl.training.data import on_disk
 from mmrl.training.method import load_plan
+from mmrl.training.result import TrainingResult
 
 CONFIG = Path(__file__).with_suffix(".yaml")
-COLD_START = "train={method: sft, steps: 300, prompts_per_step: 16, lr: 1.0e-3, warmup_steps: 20, save_every: 100}"
-NEEDS_OTHER_DATA = ("sft", "t-grpo", "ui-s1")
-METHODS = [name for name, preset in PRESETS.items() if name not in NEEDS_OTHER_DATA and not preset.rollout]
+COLD_START = (
+    "train={method: sft, steps: 200, prompts_per_step: 16, lr: 7.0e-4, warmup_steps: 20, eval_every: 0}",
+    "data.0.train.generate=1000",
+)
+LEFT_OUT = ("sft", "t-grpo", "ui-s1", "stable-reinforce", "trust-grpo")
+METHODS = [name for name, preset in PRESETS.items() if name not in LEFT_OUT and not preset.rollout]
+COLUMNS = "Method", "Accuracy", "Over `grpo`", "Each seed", "Final length", "Clipped", "Tokens sampled"
+LAST_STEPS = 10
 
 
-def train(name: str, seed: int, out: Path, *overrides: str):
-    (dataset,) = load_plan(CONFIG).stages[0].data
-    data = [
-        f"data.0.{side}={on_disk(dataset, 'leftmost', side, seed, out / 'data').path}" for side in ("train", "eval")
-    ]
-    return mmrl.train(CONFIG, f"seed={seed}", f"output={out / name}", *data, *overrides)
+def train(name: str, seed: int, out: Path, *overrides: str) -> TrainingResult:
+    (dataset,) = load_plan(CONFIG, overrides).stages[0].data
+    data = [f"data.0.{side}={on_disk(dataset, 'row', side, seed, out / 'data').path}" for side in ("train", "eval")]
+    return mmrl.train(CONFIG, f"seed={seed}", f"output={out / name}", *overrides, *data)
 
 
-def rights(runs: list, step: int) -> Means:
-    files = (run.output / f"rollouts/eval-{step:06d}.jsonl" for run in runs)
-    return Means([{"accuracy": row["terms"]["accuracy"]} for path in files for row in read_whole_lines(path)])
+def logged(run: TrainingResult, key: str) -> list[float]:
+    return [row[key] for row in run.metrics if row.get(key) is not None] or [0]
+
+
+def final_length(run: TrainingResult) -> float:
+    return sum(logged(run, "completion_tokens")[-LAST_STEPS:]) / sum(logged(run, "rollouts")[-LAST_STEPS:])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--methods", nargs="+", default=METHODS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--methods", nargs="+", default=METHODS, help="the first is the baseline")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/presets"))
     arguments = parser.parse_args()
     out = arguments.out.absolute()
-    start = train("cold-start", 0, out, COLD_START).output
+    start, scores = train("cold-start", 0, out, *COLD_START).output, {}
 
-    print("| Method | Cold start | After | Gain [95% interval] | By seed | Tokens sampled |\n|---|---|---|---|---|---|")
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     for method in arguments.methods:
         changes = f"model.name={start}", f"train.method={method}"
         runs = [train(f"{method}-{seed}", seed, out, *changes) for seed in arguments.seeds]
-        before, after = rights(runs, 0), rights(runs, runs[0].metrics[-1]["step"])
-        everything = np.arange(len(before.columns["accuracy"]))
-        was, now = before(everything)["accuracy"], after(everything)["accuracy"]
-        low, high = paired_intervals(after, before, everything)["accuracy"]
-        gains = ", ".join(f"{run.after['leftmost/accuracy'] - run.before['leftmost/accuracy']:+.3f}" for run in runs)
-        tokens = fmean(sum(row.get("completion_tokens", 0) for row in run.metrics) for run in runs)
-        gain = f"{now - was:+.3f} [{low:+.3f}, {high:+.3f}]"
-        print(f"| `{method}` | {was:.3f} | {now:.3f} | {gain} | {gains} | {tokens:,.0f} |", flush=True)
+        own = scores[method] = np.array([run.after["row/accuracy"] for run in runs])
+        cells = [
+            f"`{method}`",
+            f"{own.mean():.3f}",
+            with_interval(own - scores[arguments.methods[0]]),
+            ", ".join(f"{score:.2f}" for score in own),
+            f"{fmean(map(final_length, runs)):.1f}",
+            f"{fmean(fmean(logged(run, 'clip_fraction')) for run in runs):.1%}",
+            f"{fmean(sum(logged(run, 'completion_tokens')) for run in runs):,.0f}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"The cold start scores {fmean(run.before['row/accuracy'] for run in runs):.3f}.")
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ class Form:
         if self._changed:
             self.forget("page")
         last = max(math.ceil(len(cases) / PER_PAGE), 1)
-        page = self.number("page", f"Page, of {last}", last, 1)
+        page = self.number("page", f"Page (of {last})", last, 1)
         jump, start = self.controls(), (page - 1) * PER_PAGE
         drawn = list(map(draw, cases[start : start + PER_PAGE]))
         if not drawn:

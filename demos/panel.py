@@ -43,7 +43,10 @@ def panel(name: str, view: View, stamp: Callable[[], str], script: str = "", *ca
         elem_id=name,
         html_template=TEMPLATE,
         js_on_load=asset("panel.js") + script,
-        server_functions=[show, *(update_wrapper(partial(call), call) for call in calls)],  # Gradio cannot mark a method
+        server_functions=[
+            show,
+            *(update_wrapper(partial(call), call) for call in calls),
+        ],  # Gradio cannot mark a method
         apply_default_css=False,
         trouble="",
         answers="",

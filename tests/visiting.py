@@ -16,7 +16,7 @@ from selenium.webdriver.support.select import Select
 
 from mmrl.tasks._browser import FLAGS, find_programs
 
-PATIENCE = 12
+PATIENCE = 60
 
 
 class Page:

@@ -60,7 +60,9 @@ class MergeSearch(Search):
             )
         runs = {name: self._pilots.run_of(pilot.name) for name, pilot in trained.items()}
         plan = load_plan(self._config(replace(self.first_pilots()[0], steps=None)))
-        return MergedScores(plan, runs, self._template.targets, self.folder)
+        # As if each had trained for half a pilot, as it does among few datasets. Shorter steps are lost in the noise.
+        reach = max(self._template.steps / 2 / (self.first_pilots()[0].steps or 1), 1)
+        return MergedScores(plan, runs, self._template.targets, self.folder, reach)
 
     def _begin(self) -> None:
         """The specialists' weights are not kept, so other targets, or one that is tried again, need them all anew."""

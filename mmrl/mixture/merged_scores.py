@@ -42,18 +42,24 @@ class Rewards:
         return sum(self.shares[name] * mean for name, mean in self.means.items())
 
     def beats(self, other: Self) -> bool:
-        """By two standard errors of the paired difference."""
-        gains = (self.shares[name] * (own - other.by_target[name]) for name, own in self.by_target.items())
-        return self.score - other.score > 2 * math.sqrt(sum(gain.var() / len(gain) for gain in gains))
+        """By two standard errors of the paired difference, or by anything if one target gains that clearly.
+
+        A real run would bring the others to their ceiling, where short specialists only trade one for another.
+        """
+        gains = [self.shares[name] * (own - other.by_target[name]) for name, own in self.by_target.items()]
+        variances = [gain.var() / len(gain) for gain in gains]
+        serves_one = any(gain.mean() > 2 * math.sqrt(own) for gain, own in zip(gains, variances, strict=True))
+        return self.score - other.score > (0 if serves_one else 2 * math.sqrt(sum(variances)))
 
 
 class MergedScores:
-    """`plan` is a specialist's, but with whole eval sets."""
+    """`plan` is a specialist's, but with whole eval sets. Their changes are stretched by the factor `reach`."""
 
     def __init__(
-        self, plan: Plan, specialists: Mapping[str, RunFolder], targets: Mapping[str, float], folder: Path
+        self, plan: Plan, specialists: Mapping[str, RunFolder], targets: Mapping[str, float], folder: Path, reach: float
     ) -> None:
         self.names = list(specialists)
+        self._reach = reach
         self._shares = {name: weight / sum(targets.values()) for name, weight in targets.items()}
         config, checkpoints = plan.stages[-1], next(iter(specialists.values())).checkpoints.all()
         earlier = [saved.path for saved in checkpoints if saved.stage < len(plan.stages) - 1]
@@ -71,7 +77,7 @@ class MergedScores:
 
     def of(self, weights: Mapping[str, float]) -> Rewards:
         """Adam's steps have one length for any blend. So has this sum, where the specialists' changes are unrelated."""
-        length = math.hypot(*weights.values())
+        length = math.hypot(*weights.values()) / self._reach
         terms = [(weights[name] / length, self._specialists[name]) for name in self.names if weights.get(name)]
         set_weights(self._policy, weighted_sum(self._start, terms))
         return Rewards({entry.name: self._rewards(entry) for entry in self._data}, self._shares)

@@ -36,13 +36,14 @@ def curves(runs: Sequence[StoredRun], colours: Mapping[str, str] | None = None) 
     held_out = dict.fromkeys(key for rows in metrics.values() for row in rows for key in main_scores(row))
     wanted = [(f"Held-out {key.split('/', 2)[2]}: {key.split('/')[1]}", key, metrics) for key in held_out]
     wanted += [("Loss of imitation", "loss", imitated), *((title, key, sampled) for key, title in SAMPLING.items())]
-    charts, marks = [], _stage_marks(runs, hues)
+    charts = []
     for title, key, source in wanted:
         lines = {name: series(rows, key) for name, rows in source.items()}
         if any(value or key == "reward" or key in held_out for points in lines.values() for _, value in points):
+            marks = _stage_marks([run for run in runs if lines[run.name]], hues)
             charts.append(line_chart(title, ("Step", key.split("/", 2)[-1]), lines, hues, marks=marks))
     if len(runs) == 1:
-        charts += _parts(sampled[runs[0].name], metrics[runs[0].name], marks)
+        charts += _parts(sampled[runs[0].name], metrics[runs[0].name], _stage_marks(runs, hues))
     if not charts:
         return aside("No step has finished yet.")
     key_of_runs = legend({run.name: hues[run.name] for run in runs}) if hues.keys() != {runs[0].name} else Markup()

@@ -82,7 +82,9 @@ def line_chart(
 
 def _horizontal(last: float) -> Axis:
     high = max(last, 1)
-    return Axis(0, high, [x for x in MaxNLocator(5, integer=True).tick_values(0, high) if 0 <= x <= high])
+    return Axis(
+        0, high, [x for x in MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, high) if 0 <= x <= high]
+    )
 
 
 def _vertical(values: Sequence[float]) -> Axis:

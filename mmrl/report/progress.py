@@ -16,7 +16,7 @@ def progress_table(rows: Sequence[tuple[str, Progress]]) -> Markup:
         return aside("No held-out score has been logged.")
 
     def cells(title: str, own: Progress) -> list[str | float]:
-        scored = element("span", "quiet", f"{own.dataset}: {own.metric}" + f", {own.count:,} samples" * bool(own.count))
+        scored = element("span", "quiet", f"{own.dataset}: {own.metric}" + f", {own.count:,} samples" * (own.count > 1))
         named = element("strong", "", title) + " " + scored
         return [named, own.steps, own.scores, own.gain, "" if own.constant is None else own.constant]
 

@@ -48,7 +48,7 @@ class Progress:
 def progress_by_stage(run: StoredRun) -> Iterator[tuple[str, Progress]]:
     """Of the whole run, and then of each stage if there are several, each with its title."""
     ends = {row["stage"]: row["step"] for row in run.evaluations()}
-    spans = {"Whole run": (0, max(ends.values()))} if ends else {}
+    spans = {"Whole run" if run.stages[1:] else "": (0, max(ends.values()))} if ends else {}
     for index, end in ends.items():
         if run.stages[1:] and end:
             spans[f"Stage {index}: {run.stages[index].train.method}"] = run.stage_starts[index], end
@@ -80,7 +80,9 @@ def _progress(run: StoredRun, since: int | None, step: int, _stamp: str) -> list
     return found
 
 
-def _metrics(run: StoredRun, task: Task[Any] | None, rows: Sequence[RolloutLog], metric: str, logged: float) -> Metrics | None:
+def _metrics(
+    run: StoredRun, task: Task[Any] | None, rows: Sequence[RolloutLog], metric: str, logged: float
+) -> Metrics | None:
     """The metric as a function of the samples, if the rows hold enough to give the score that was logged."""
 
     if not rows:

@@ -312,7 +312,7 @@ def test_an_open_page_follows_a_run_from_its_start_through_a_kill_and_a_resume(p
             page.open(address)
             page.shows("#curves", "The run is checking its data")
             run_to(1, training)
-            page.shows("#curves .progress", "Whole run")
+            page.shows("#curves .progress", "d: accuracy")
             assert table(page, "#curves .progress")[0][1] == "0" and len(page.all("#curves .dot")) == 1
             page.tab("Evaluation")
             page.shows("#changes header", "Step 0")
