@@ -69,8 +69,11 @@ def _one_step(run: StoredRun, form: Form) -> Iterator[str]:
         return illustrator.case(rows, (), setting("Follow this prompt", {"prompt": prompt}, "link"))
 
     if stage.train.imitates:
-        yield aside(f"Step {step} imitates the gold answers, so it has no rollouts.")
+        yield aside(f"Step {step} imitates the records' responses, so it has no rollouts.")
         yield form.paged(groups, illustrator.imitation, "samples")
+    elif stage.train.objective.distill:
+        yield aside(f"Step {step}: every group learned from the teacher.")
+        yield form.paged(groups, case, "groups")
     else:
         yield aside(f"Step {step}: {sum(map(teaches, groups))} of these groups taught something, and come first.")
         yield form.paged(groups, case, "groups")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         mix_search,
         predict,
         probe,
+        sample,
         score,
         train,
     )
@@ -67,6 +68,7 @@ __all__ = [
     "mix_search",
     "predict",
     "probe",
+    "sample",
     "score",
     "train",
 ]

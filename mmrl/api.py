@@ -24,6 +24,7 @@ from mmrl.ownership import Ledger
 from mmrl.stats.target import DataSource, resolve_target, source_values
 
 if TYPE_CHECKING:
+    from mmrl.evaluation.filtering import Filtered
     from mmrl.evaluation.loaded import Model
     from mmrl.evaluation.probe_files import Probe
     from mmrl.mixture.result import SearchResult
@@ -152,6 +153,52 @@ def probe(
         from mmrl.evaluation.probing import run_probe
 
     _warn((found := run_probe(job, paths)).warnings)
+    return found
+
+
+@holding()
+def sample(
+    model: PathLike,
+    data: DataSource,
+    out: PathLike,
+    *,
+    task: Any = None,
+    task_options: Mapping[str, Any] | None = None,
+    samples: int = 8,
+    temperature: float | None = None,
+    keep: int = 1,
+    reasoner: PathLike | None = None,
+    reasoner_url: str | None = None,
+    **settings: Any,
+) -> "Filtered":
+    """Write each record with its `keep` shortest right responses' `reasoning` to `out`; beside it, those without any.
+
+    With a `reasoner`, the model only describes the pictures, and the reasoner answers from its descriptions.
+    """
+    from mmrl.evaluation.asking import asking_on
+    from mmrl.evaluation.job import prepare_jobs
+    from mmrl.evaluation.probe_files import files_beside
+    from mmrl.evaluation.whereabouts import locate, refuse_idle_options
+
+    target = resolve_target(task, data, task_options=task_options)
+    overrides, draws = _overrides(settings), _draws(samples, temperature)
+    if not isinstance(keep, int) or keep < 1:
+        raise UserError("keep: should be a whole number of at least 1")
+    if reasoner_url and not reasoner:
+        raise UserError("--reasoner-url goes with --reasoner, which names the model there")
+    kept, unsolved = files_beside(Path(_name(out, "out")), Path(str(target.source.path)), "-unsolved.jsonl")
+    _announce("Sampling from", _name(model, "model"), overrides, kept)
+    ours = locate(_name(model, "model"), overrides)
+    theirs = locate(_name(reasoner, "reasoner"), overrides, "reasoner", reasoner_url) if reasoner else None
+    refuse_idle_options(overrides, ours, theirs)
+    (job,) = prepare_jobs(ours, [target], overrides, draws, kept.parent, purpose="train")
+    job.asking.refuse_interactive()
+    reasoning = overrides.model_copy(update={"style": "think", "tools": ["none"]})
+    with working("Starting"):
+        from mmrl.evaluation.filtering import run_filtering
+
+    found = run_filtering(job, theirs and asking_on(target, theirs, reasoning, draws), keep, kept, unsolved)
+    _warn(found.warnings)
     return found
 
 

@@ -4,7 +4,7 @@ import random
 import sys
 from pathlib import Path
 
-from helpers import ROOT, VARIED_TASK, tiny_config
+from helpers import ROOT, VARIED_TASK, noise_image, tiny_config, write_lines
 from PIL import Image
 
 import mmrl
@@ -17,6 +17,7 @@ PARTS = {
     "filtered": {"accuracy_range": [0.2, 0.9], "difficulty_weight": True, "judge_bonus": 1},
     "topped-up": {"top_up": 2},
     "aligned": {},
+    "by-token": {"method": "distill", "distill_from": "token"},
     "annealed": {
         "method": "chord",
         "imitation_decay": 3,
@@ -33,7 +34,9 @@ class Guess(Classification):
 
     def generate(self, rng: random.Random) -> mmrl.Example:
         fields = {"options": COLOURS, "reasoning": rng.choice(COLOURS)}
-        return mmrl.Example("Which?", rng.choice(COLOURS), [Image.new("RGB", (64, 64), "grey")], fields)
+        answer, fields["rejected"] = rng.choice(COLOURS), "none"
+        fields["corrected"] = [{"text": "some", "was": "none", "severity": 2}, {"text": answer, "misperceived": True}]
+        return mmrl.Example("Which?", answer, [Image.linear_gradient("L").resize((64, 64))], fields)
 
 
 def guessing(count):
@@ -46,6 +49,14 @@ def cold_start(folder):
     mmrl.train(
         tiny_config("tiny-qwen3-vl", folder / "cold", data=guessing(100), train=train, rollout={"max_new_tokens": 24})
     )
+    rows = []
+    for colour in COLOURS:
+        noise_image(folder / "pages" / f"{colour}.png", seed=len(colour))
+        calls = [{"tool": "search", "query": colour}]
+        rows.append({"question": "Find", "answer": colour, "pages": ["red.png"], "tool_calls": calls})
+    write_lines(folder / "searches.jsonl", rows)
+    searching = config_of("vrag-rl", folder, "cold") | {"output": str(folder / "searcher"), "train": train}
+    mmrl.train(searching, "model.name=tiny-qwen3-vl", "rollout.tools=[search]")
 
 
 def config_of(name, folder, variant):
@@ -53,8 +64,15 @@ def config_of(name, folder, variant):
     sections = {"data": guessing(4), "rollout": {"max_new_tokens": 24}, "judge": None}
     if name in ("t-grpo", "framethinker"):
         sections["data"] = [{"task": VARIED_TASK, "train": str(folder / "clips/data.jsonl")}]
-    elif name in ("mgpo", "mini-o3", "vigorl"):
+    elif name in ("mgpo", "mini-o3", "vigorl", "pixel-reasoner"):
         sections["data"] = [{"task": VARIED_TASK, "train": {"generate": 4}, "rewards": {"format": 0.1}}]
+    elif name == "vrag-rl":
+        sections["data"] = [{"task": VARIED_TASK, "train": str(folder / "searches.jsonl")}]
+        sections["rollout"] = {
+            "max_new_tokens": 24,
+            "max_turns": 2,
+            "tool_options": {"search": {"folder": str(folder / "pages")}},
+        }
     elif name == "ui-s1":
         sections["data"] = [{"task": f"{ROOT / 'tests/wandering_task.py'}:Judged", "train": {"generate": 4}}]
         sections["rollout"] = {"max_turns": 3}
@@ -66,8 +84,12 @@ def config_of(name, folder, variant):
         sections["mixture"] = {"alignment": True}
     if name in ("stable-reinforce", "trust-grpo", "filtered"):
         sections["judge"] = {"model": "tiny-smolvlm"}
+    if name in ("distill", "kdrl", "by-token"):
+        sections["teacher"] = {"sees": "answer"} if name == "kdrl" else {"model": "tiny-qwen3-vl"}
     train |= {} if name == "sft" else {"updates_per_batch": 2}
-    return tiny_config(str(folder / "cold"), folder / variant / name, train=train, **sections)
+    return tiny_config(
+        str(folder / ("searcher" if name == "vrag-rl" else "cold")), folder / variant / name, train=train, **sections
+    )
 
 
 if __name__ == "__main__":

@@ -155,8 +155,8 @@ def tiny_config(model="tiny-qwen2.5-vl", output="run", **sections):
     return config
 
 
-def objective_of(rollout=(), **train):
-    return build_objective(load_plan(tiny_config(train=train, rollout=dict(rollout))).stages[0])
+def objective_of(rollout=(), teacher=None, **train):
+    return build_objective(load_plan(tiny_config(train=train, rollout=dict(rollout), teacher=teacher)).stages[0])
 
 
 def numbered_clip(path, times, codec="libx264", size=(64, 48), options=None, container=None, rate=25):

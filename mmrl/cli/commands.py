@@ -1,7 +1,7 @@
 """The commands that train, evaluate and export."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -44,6 +44,7 @@ def train(
 
 
 @app.command("eval")
+@o.with_options(o.reading, o.labels, o.asking)
 def evaluate(
     model: o.Model,
     benchmark: o.Benchmarks = None,
@@ -60,47 +61,14 @@ def evaluate(
     reward_seconds: o.RewardSeconds = None,
     out: Annotated[Path, Option(help="The folder for responses and scores.")] = Path("evals"),
     as_json: o.AsJson = False,
-    layout: o.Format = None,
-    split: o.Split = None,
-    subset: o.Subset = None,
-    images: o.Images = None,
-    columns: o.Columns = None,
-    boxes: o.Boxes = None,
-    units: o.LabelUnits = None,
-    orientation: o.LabelOrientation = None,
-    limit: o.Limit = None,
-    skip_missing: o.SkipMissing = False,
-    checkpoint: o.Checkpoint = None,
-    style: o.PromptStyle = None,
-    system: o.System = None,
-    template: o.Template = None,
-    coords: o.ModelCoords = None,
-    max_pixels: o.MaxPixels = None,
-    max_frames: o.MaxFrames = None,
-    fps: o.Fps = None,
-    max_video_pixels: o.MaxVideoPixels = None,
-    decoder: o.Decoder = None,
-    decode_seconds: o.DecodeSeconds = None,
-    shuffle_frames: o.ShuffleFrames = False,
-    tools: o.Tools = None,
-    max_turns: o.MaxTurns = None,
-    max_new_tokens: o.MaxNewTokens = None,
-    batch_size: o.BatchSize = None,
-    url: o.Url = None,
-    served_name: o.ServedName = None,
-    request_seconds: o.RequestSeconds = None,
-    engine: o.Engine = None,
-    vllm_options: o.VllmOptions = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
+    **shared: Any,
 ) -> None:
     """Score a model on benchmarks or on your data. An interrupted evaluation resumes."""
     scores = mmrl.evaluate(
         model,
         benchmark=o.one_or_all(benchmark),
         task=o.one_or_all(task),
-        data=o.source(locals()) | {"path": o.one_or_all(data)},
+        data=o.source(o.one_or_all(data), shared),
         samples=samples,
         temperature=temperature,
         blind=blind,
@@ -111,13 +79,14 @@ def evaluate(
         rewards=rewards,
         reward_seconds=reward_seconds,
         out=out,
-        **o.model_settings(locals()),
+        **o.model_settings(shared),
     )
     if SPEAKS:
         print_scores(scores, as_json)
 
 
 @app.command()
+@o.with_options(o.reading, o.asking)
 def predict(
     model: o.Model,
     data: Annotated[str, Argument(metavar="PATH", help="An image or a video, a folder of them, or records.")],
@@ -125,38 +94,10 @@ def predict(
     question: Annotated[str | None, Option(help="What to ask, if not what the model was trained on.")] = None,
     task: o.MaybeTask = None,
     task_options: o.TaskOptions = None,
-    layout: o.Format = None,
-    split: o.Split = None,
-    subset: o.Subset = None,
-    images: o.Images = None,
-    columns: o.Columns = None,
-    checkpoint: o.Checkpoint = None,
-    style: o.PromptStyle = None,
-    system: o.System = None,
-    template: o.Template = None,
-    coords: o.ModelCoords = None,
-    max_pixels: o.MaxPixels = None,
-    max_frames: o.MaxFrames = None,
-    fps: o.Fps = None,
-    max_video_pixels: o.MaxVideoPixels = None,
-    decoder: o.Decoder = None,
-    decode_seconds: o.DecodeSeconds = None,
-    shuffle_frames: o.ShuffleFrames = False,
-    tools: o.Tools = None,
-    max_turns: o.MaxTurns = None,
-    max_new_tokens: o.MaxNewTokens = None,
-    batch_size: o.BatchSize = None,
-    url: o.Url = None,
-    served_name: o.ServedName = None,
-    request_seconds: o.RequestSeconds = None,
-    engine: o.Engine = None,
-    vllm_options: o.VllmOptions = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
+    **shared: Any,
 ) -> None:
     """Answer for unlabelled images or videos, in pixels or seconds of the originals."""
-    source, settings = o.source(locals()), o.model_settings(locals())
+    source, settings = o.source(data, shared), o.model_settings(shared)
     rows = mmrl.predict(
         model, source, out, task=task, question=question, task_options=o.task_options(task_options), **settings
     )
@@ -166,6 +107,7 @@ def predict(
 
 
 @app.command()
+@o.with_options(o.reading, o.labels)
 def score(
     predictions: Annotated[Path, Option(help="JSON Lines of id and response, or a benchmark's submission file.")],
     task: o.MaybeTask = None,
@@ -180,23 +122,14 @@ def score(
     rewards: o.Rewards = None,
     reward_seconds: o.RewardSeconds = None,
     as_json: o.AsJson = False,
-    layout: o.Format = None,
-    split: o.Split = None,
-    subset: o.Subset = None,
-    images: o.Images = None,
-    columns: o.Columns = None,
-    boxes: o.Boxes = None,
-    units: o.LabelUnits = None,
-    orientation: o.LabelOrientation = None,
-    limit: o.Limit = None,
-    skip_missing: o.SkipMissing = False,
+    **shared: Any,
 ) -> None:
     """Score responses that were made elsewhere."""
     scores = mmrl.score(
         predictions,
         benchmark=benchmark,
         task=task,
-        data=o.source(locals()),
+        data=o.source(data, shared),
         baseline=baseline,
         coords=coords,
         model=model,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,7 +13,7 @@ from mmrl.console import SPEAKS
 from mmrl.errors import raise_problems
 from mmrl.files import require_empty
 
-app = o.App(help="Generate, check, probe and convert datasets.", no_args_is_help=True)
+app = o.App(help="Generate, check, probe, sample and convert datasets.", no_args_is_help=True)
 
 
 @app.command()
@@ -34,6 +34,7 @@ def make(
 
 
 @app.command()
+@o.with_options(o.reading, o.labels)
 def check(
     task: o.Task,
     data: o.Data,
@@ -45,23 +46,14 @@ def check(
     decode: Annotated[bool, Option("--decode", help="Also decode each clip's frames, to find damage within.")] = False,
     task_options: o.TaskOptions = None,
     as_json: o.AsJson = False,
-    layout: o.Format = None,
-    split: o.Split = None,
-    subset: o.Subset = None,
-    images: o.Images = None,
-    columns: o.Columns = None,
-    boxes: o.Boxes = None,
-    units: o.LabelUnits = None,
-    orientation: o.LabelOrientation = None,
-    limit: o.Limit = None,
-    skip_missing: o.SkipMissing = False,
+    **shared: Any,
 ) -> None:
     """Validate every row, image and video, report what looks wrong, and draw a contact sheet of the labels."""
     from mmrl.datasets.check import check_dataset
     from mmrl.scoring.registry import load_task
     from mmrl.stats.target import resolve_target
 
-    target = resolve_target(task, o.source(locals()), task_options=o.task_options(task_options))
+    target = resolve_target(task, o.source(data, shared), task_options=o.task_options(task_options))
     held_out = target.source.model_copy(update={"path": eval_data or data, "split": eval_split, "limit": None})
     other = held_out if eval_data or eval_split else None
     findings = check_dataset(target.source, load_task(task, target.task_options), other, sheet, decode)
@@ -73,29 +65,21 @@ def check(
 
 
 @app.command()
+@o.with_options(o.reading, o.labels)
 def convert(
     task: o.Task,
     data: o.Data,
     out: Annotated[Path, Option(help="A new JSON Lines file.")],
     labels_only: Annotated[bool, Option("--labels-only", help="The images or videos need not be here.")] = False,
     task_options: o.TaskOptions = None,
-    layout: o.Format = None,
-    split: o.Split = None,
-    subset: o.Subset = None,
-    images: o.Images = None,
-    columns: o.Columns = None,
-    boxes: o.Boxes = None,
-    units: o.LabelUnits = None,
-    orientation: o.LabelOrientation = None,
-    limit: o.Limit = None,
-    skip_missing: o.SkipMissing = False,
+    **shared: Any,
 ) -> None:
     """Write any readable dataset as mmrl's own records."""
     from mmrl.datasets.conversion import convert_dataset
     from mmrl.scoring.registry import load_task
     from mmrl.stats.target import resolve_target
 
-    target = resolve_target(task, o.source(locals()), task_options=o.task_options(task_options))
+    target = resolve_target(task, o.source(data, shared), task_options=o.task_options(task_options))
     dataset = convert_dataset(target.source, load_task(task, target.task_options), out, labels_only)
     for flaw, count in dataset.flaws.items():
         print(f"Flaw: {flaw}: {count}")
@@ -103,6 +87,7 @@ def convert(
 
 
 @app.command()
+@o.with_options(o.reading, o.labels, o.asking)
 def probe(
     model: o.Model,
     data: o.Data,
@@ -114,45 +99,12 @@ def probe(
     rewards: o.Rewards = None,
     reward_seconds: o.RewardSeconds = None,
     as_json: o.AsJson = False,
-    layout: o.Format = None,
-    split: o.Split = None,
-    subset: o.Subset = None,
-    images: o.Images = None,
-    columns: o.Columns = None,
-    boxes: o.Boxes = None,
-    units: o.LabelUnits = None,
-    orientation: o.LabelOrientation = None,
-    limit: o.Limit = None,
-    skip_missing: o.SkipMissing = False,
-    checkpoint: o.Checkpoint = None,
-    style: o.PromptStyle = None,
-    system: o.System = None,
-    template: o.Template = None,
-    coords: o.ModelCoords = None,
-    max_pixels: o.MaxPixels = None,
-    max_frames: o.MaxFrames = None,
-    fps: o.Fps = None,
-    max_video_pixels: o.MaxVideoPixels = None,
-    decoder: o.Decoder = None,
-    decode_seconds: o.DecodeSeconds = None,
-    shuffle_frames: o.ShuffleFrames = False,
-    tools: o.Tools = None,
-    max_turns: o.MaxTurns = None,
-    max_new_tokens: o.MaxNewTokens = None,
-    batch_size: o.BatchSize = None,
-    url: o.Url = None,
-    served_name: o.ServedName = None,
-    request_seconds: o.RequestSeconds = None,
-    engine: o.Engine = None,
-    vllm_options: o.VllmOptions = None,
-    device: o.Device = None,
-    dtype: o.Dtype = None,
-    trust_remote_code: o.Trust = False,
+    **shared: Any,
 ) -> None:
     """Find each record's pass rate under a model, the groups that will tie, and the labels that look wrong."""
     found = mmrl.probe(
         model,
-        o.source(locals()),
+        o.source(data, shared),
         out,
         task=task,
         rewards=rewards,
@@ -160,7 +112,44 @@ def probe(
         samples=samples,
         temperature=temperature,
         reward_seconds=reward_seconds,
-        **o.model_settings(locals()),
+        **o.model_settings(shared),
     )
     if SPEAKS:
         print_probe(found, as_json)
+
+
+@app.command()
+@o.with_options(o.reading, o.labels, o.asking)
+def sample(
+    model: o.Model,
+    task: o.Task,
+    data: o.Data,
+    out: Annotated[Path, Option(help="A JSON Lines file for the solved records. The others go beside it.")],
+    samples: o.Samples = 8,
+    temperature: o.Temperature = None,
+    keep: Annotated[int, Option(min=1, help="How many of a record's right responses; the shortest.")] = 1,
+    reasoner: Annotated[str | None, Option(help="A second model, which answers from the first's descriptions.")] = None,
+    reasoner_url: Annotated[str | None, Option(help="Its endpoint. The key is in MMRL_REASONER_KEY.")] = None,
+    task_options: o.TaskOptions = None,
+    as_json: o.AsJson = False,
+    **shared: Any,
+) -> None:
+    """Sample a model's responses, and write the right ones' reasoning and tool calls as records to imitate."""
+    found = mmrl.sample(
+        model,
+        o.source(data, shared),
+        out,
+        task=task,
+        task_options=o.task_options(task_options),
+        samples=samples,
+        temperature=temperature,
+        keep=keep,
+        reasoner=reasoner,
+        reasoner_url=reasoner_url,
+        **o.model_settings(shared),
+    )
+    if SPEAKS and as_json:
+        print_json(dataclasses.asdict(found))
+    elif SPEAKS:
+        print(f"Solved {found.solved} of {found.count}, and wrote {found.written} records to {found.out}.")
+        print(f"The other {found.count - found.solved} are in {found.unsolved}.")

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable
 from difflib import get_close_matches
@@ -69,6 +70,7 @@ Decoder = Annotated[str | None, _model(help="pyav or decord.")]
 DecodeSeconds = Annotated[float | None, _model(help="How long a video may give no frame.")]
 ShuffleFrames = Annotated[bool, _model("--shuffle-frames", help="Show frames out of order, to see if order matters.")]
 Tools = Annotated[list[str] | None, _model("--tool", help="A tool's name, file.py:Class, or none.")]
+ToolOptions = Annotated[list[str] | None, _model("--tool-option", metavar="TOOL.KEY=VALUE", help="A tool's option.")]
 MaxTurns = Annotated[int | None, _model(help="The most turns in an episode.")]
 MaxNewTokens = Annotated[int | None, _model(help="The longest response.")]
 RewardSeconds = Annotated[float | None, Option(help="How long one reward may take.", show_default="60")]
@@ -121,21 +123,85 @@ class App(Typer):
         return super().command(name, cls=Command, **settings)
 
 
-def source(given: dict[str, Any]) -> dict[str, Any]:
-    """A config's source, from a command's parameters."""
-    names = ("split", "subset", "images", "limit", "skip_missing", "boxes", "units", "orientation")
+def reading(
+    layout: Format = None,
+    split: Split = None,
+    subset: Subset = None,
+    images: Images = None,
+    columns: Columns = None,
+) -> None:
+    """The options for reading any source."""
+
+
+def labels(
+    boxes: Boxes = None,
+    units: LabelUnits = None,
+    orientation: LabelOrientation = None,
+    limit: Limit = None,
+    skip_missing: SkipMissing = False,
+) -> None:
+    """Those for a source with labels."""
+
+
+def asking(
+    checkpoint: Checkpoint = None,
+    style: PromptStyle = None,
+    system: System = None,
+    template: Template = None,
+    coords: ModelCoords = None,
+    max_pixels: MaxPixels = None,
+    max_frames: MaxFrames = None,
+    fps: Fps = None,
+    max_video_pixels: MaxVideoPixels = None,
+    decoder: Decoder = None,
+    decode_seconds: DecodeSeconds = None,
+    shuffle_frames: ShuffleFrames = False,
+    tools: Tools = None,
+    tool_options: ToolOptions = None,
+    max_turns: MaxTurns = None,
+    max_new_tokens: MaxNewTokens = None,
+    batch_size: BatchSize = None,
+    url: Url = None,
+    served_name: ServedName = None,
+    request_seconds: RequestSeconds = None,
+    engine: Engine = None,
+    vllm_options: VllmOptions = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    trust_remote_code: Trust = False,
+) -> None:
+    """Those for asking a model."""
+
+
+def with_options(*groups: Callable[..., None]) -> Callable[[Function], Function]:
+    """Give a command these functions' parameters as options. It gets their values as further keywords."""
+
+    def extend(command: Function) -> Function:
+        *own, _ = inspect.signature(command).parameters.values()
+        parameters = [*own, *(one for group in groups for one in inspect.signature(group).parameters.values())]
+        vars(command)["__signature__"] = inspect.Signature(parameters)
+        command.__annotations__ = {one.name: one.annotation for one in parameters}
+        return command
+
+    return extend
+
+
+def source(path: object, given: dict[str, Any]) -> dict[str, Any]:
+    """A config's source, from a command's options."""
+    names = ("split", "subset", "images", *inspect.signature(labels).parameters)
     chosen: dict[str, Any] = {name: given[name] for name in names if name in given}
-    return {"path": given["data"], "format": given["layout"], "columns": _pairs(given["columns"], "--column"), **chosen}
+    return {"path": path, "format": given["layout"], "columns": _pairs(given["columns"], "--column"), **chosen}
 
 
 def model_settings(given: dict[str, Any]) -> dict[str, Any]:
-    names = """
-    checkpoint style system template coords max_pixels max_frames fps max_video_pixels decoder decode_seconds
-    shuffle_frames tools max_turns max_new_tokens batch_size url served_name request_seconds engine device dtype
-    trust_remote_code
-    """
-    vllm_options = _values(given["vllm_options"], "--vllm-option")
-    return {name: given[name] for name in names.split()} | {"vllm_options": vllm_options}
+    by_tool: dict[str, dict[str, Any]] = {}
+    for key, value in _values(given["tool_options"], "--tool-option").items():
+        tool, dot, option = key.partition(".")
+        if not dot:
+            raise UserError(f"--tool-option '{key}' should name its tool, as in search.folder=pages")
+        by_tool.setdefault(tool, {})[option] = value
+    nested = {"vllm_options": _values(given["vllm_options"], "--vllm-option"), "tool_options": by_tool}
+    return {name: given[name] for name in inspect.signature(asking).parameters} | nested
 
 
 def one_or_all(values: list[str] | None) -> str | list[str] | None:

@@ -29,6 +29,8 @@ def with_keywords(values: dict[str, Any], keywords: Mapping[str, Any]) -> dict[s
     dataset |= {name: sections.pop(name) for name in DATASET_KEYS if name in sections}
     if "model" in sections and not isinstance(sections["model"], Mapping):
         sections["model"] = {"name": plain_values(sections["model"], "model")}
+    if "teacher" in sections and not isinstance(sections["teacher"], Mapping):
+        sections["teacher"] = {"model": plain_values(sections["teacher"], "teacher")}
 
     values = dict(merged(values, plain_values(sections)))
     if dataset:

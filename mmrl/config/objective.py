@@ -11,7 +11,7 @@ from mmrl.errors import suggestion
 Aggregation = Literal["sequence", "token", "constant"]
 Ratio = Literal["token", "sequence", "product"]
 BatchScale = Literal["none", "rewards", "tokens", "untied"]
-ADVANTAGES = ("standardised", "centred", "leave_one_out")
+ADVANTAGES = ("standardised", "centred", "leave_one_out", "none")
 LOSSES = ("clipped", "unclipped", "log_clipped", "weighted")
 
 # A key that only tunes a part, and the key that switches that part on.
@@ -22,7 +22,10 @@ DEPENDENT_KEYS = {
     "imitation_warmup": "imitation",
     "imitation_decay": "imitation",
     "imitation_end": "imitation_decay",
+    "distill_from": "distill",
+    "distill_beta": "distill",
 }
+PREFERENCE_KEYS = {"preference", "preference_beta", "image_preference", "masked_pixels", "anchor", "bco", "chosen_nll"}
 LOSSES_OF_KEY = {
     "clip_low": ("clipped", "log_clipped"),
     "clip_high": ("clipped", "log_clipped"),
@@ -93,6 +96,26 @@ class ObjectiveSettings(Section):
     imitation_warmup: Count | None = None
     imitation_decay: Count | None = None
     imitation_end: Share | None = None
+    # A teacher
+    distill: Amount | None = None
+    distill_from: Literal["vocabulary", "token"] | None = None
+    distill_beta: Share | None = None
+    # Pairs
+    preference: Annotated[float, Field(gt=0)] | None = None
+    preference_beta: Annotated[float, Field(gt=0)] | None = None
+    image_preference: Amount | None = None
+    anchor: Amount | None = None
+    bco: Amount | None = None
+    chosen_nll: Amount | None = None
+
+    @property
+    def distills_vocabulary(self) -> bool:
+        return bool(self.distill) and self.distill_from != "token"
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether it compares with the weights that its stage began with."""
+        return bool(self.kl or self.preference)
 
     @property
     def trains_on_gold(self) -> bool:
@@ -113,5 +136,11 @@ def conflicts(given: ObjectiveSettings, resolved: ObjectiveSettings) -> Iterator
         yield "ratio: product gives one loss for each episode, so it goes with aggregation: sequence"
     if resolved.ratio == "product" and resolved.loss == "weighted":
         yield "loss: weighted takes no gradient through the ratio, which is where ratio: product joins the tokens"
+    if given.distill_beta is not None and resolved.distill_from == "token":
+        yield "distill_beta goes with distill_from: vocabulary, as one token tells only of the reverse KL"
+    if resolved.advantage == "none" and not resolved.distill:
+        yield "advantage: none leaves nothing to learn from without distill"
+    if resolved.advantage == "none" and (resolved.resample or resolved.trains_on_gold):
+        yield "resample, reference_in_group and imitation need labels and an advantage. Add distill to another method."
     if resolved.reference_in_group and resolved.imitation:
         yield "reference_in_group and imitation would each train on the gold answer. Choose one."

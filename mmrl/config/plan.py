@@ -10,8 +10,9 @@ from typing import Any
 
 from mmrl.config.foreign_names import config_advice
 from mmrl.config.keywords import RIVALS, merged, with_keywords
+from mmrl.config.mixture import SearchSettings
 from mmrl.config.objects import plain_values
-from mmrl.config.schema import Config, ModelSettings, SearchSettings
+from mmrl.config.schema import Config, ModelSettings
 from mmrl.config.section import Section
 from mmrl.config.validation import validate
 from mmrl.config.yaml_files import parse_yaml, read_yaml
@@ -150,6 +151,7 @@ def read_plan(
     stages = [validate(schema, merged(values, change), label) for change, label in zip(changes, labels, strict=True)]
     for stage, label in zip(stages, labels, strict=True):
         _check_same_run(stages[0], stage, label)
+    _check_teacher(stages, where)
     return Plan(tuple(stages), search)
 
 
@@ -215,10 +217,14 @@ def _anchor_paths(values: Any, folder: Path, key: str = "") -> None:
     if isinstance(values, list):
         for item in values:
             _anchor_paths(item, folder, key)
-    elif isinstance(values, dict) and key not in ("task_options", "tool_options", "columns", "vllm", "options"):
+    elif isinstance(values, dict) and key == "tool_options":
+        if isinstance(search := values.get("search"), dict) and isinstance(search.get("folder"), str):
+            search["folder"] = _anchored(search["folder"], folder)
+    elif isinstance(values, dict) and key not in ("task_options", "columns", "vllm", "options"):
         for name, value in values.items():
             is_path = name in ("train", "eval", "test", "path", "images") or (key, name) == ("model", "name")
             is_path |= (key, name) == ("judge", "model") and not values.get("url")
+            is_path |= (key, name) in (("", "teacher"), ("stages", "teacher"), ("teacher", "model"))
             if isinstance(value, str) and is_path:
                 values[name] = _anchored(value, folder)
             elif isinstance(value, str) and (name in ("task", "advantage", "loss") or (key, name) == ("parts", "name")):
@@ -250,8 +256,21 @@ def _difference(base: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _check_teacher(stages: Sequence[Config], where: object) -> None:
+    if (teacher := stages[0].teacher) is None:
+        return
+    taught = [index for index, stage in enumerate(stages) if stage.train.objective.distill]
+    if "method" not in stages[0].train.model_fields_set and not taught:
+        raise UserError(f"{where}: has a teacher, so set train.method to distill or kdrl")
+    if not teacher.model and taught and taught[0]:
+        raise UserError(
+            f"{where}: without teacher.model, the teacher is the model as the run began, before its earlier stages. "
+            "Train those as a run of their own, and give that as model.name."
+        )
+
+
 def _check_same_run(first: Config, stage: Config, where: object) -> None:
-    fixed: dict[str, Any] = dict.fromkeys(("output", "seed", "trackers", "parallel", "model", "judge"), True)
+    fixed: dict[str, Any] = dict.fromkeys(("output", "seed", "trackers", "parallel", "model", "judge", "teacher"), True)
     fixed["rollout"] = {"engine", "vllm"}
     ours, theirs = (flatten(config.model_dump(include=fixed)) for config in (first, stage))
     for key in sorted((ours.keys() | theirs.keys()) - {"model.train_vision"}):

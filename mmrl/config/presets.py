@@ -7,13 +7,14 @@ class Preset(NamedTuple):
     train: dict[str, Any]
     rollout: dict[str, Any] = {}
     mini_batches: int = 1  # its paper's, where its point is its ratio or its clip, which one update leaves idle
+    samples: bool = True  # or else it learns from the responses that its records hold
 
 
 GRPO = {"advantage": "standardised", "loss": "clipped", "clip_low": 0.2, "clip_high": 0.2, "aggregation": "sequence"}
 CENTRED = GRPO | {"advantage": "centred", "aggregation": "token"}
 PRESETS = {
     "grpo": Preset(GRPO),
-    "sft": Preset({"aggregation": "token"}),
+    "sft": Preset({"aggregation": "token"}, samples=False),
     "dr-grpo": Preset(CENTRED | {"aggregation": "constant"}),
     "dapo": Preset(
         GRPO | {"clip_high": 0.28, "aggregation": "token", "resample": 20, "overlong_share": 0.2}, mini_batches=16
@@ -50,4 +51,11 @@ PRESETS = {
     "ui-s1": Preset(GRPO | {"aggregation": "token", "step_advantage": 1.0, "min_return_deviation": 0.3}),
     "arpo": Preset(GRPO | {"clip_high": 0.3, "replay_successes": 8}),
     "dart": Preset(GRPO | {"easy_group_size": 2, "replay_successes": 8}),
+    "vrag-rl": Preset(GRPO | {"search_reward": True}, {"tools": ["search", "zoom"], "max_turns": 5}),
+    "pixel-reasoner": Preset(GRPO | {"tool_bonus": 0.5}, {"tools": ["zoom"], "max_turns": 4}),
+    "distill": Preset(CENTRED | {"advantage": "none", "distill": 1.0}),
+    "kdrl": Preset(GRPO | {"aggregation": "token", "distill": 0.1}),
+    "dpo": Preset({"preference": 1.0}, samples=False),
+    "mpo": Preset({"preference": 0.8, "bco": 0.2, "chosen_nll": 1.0}, samples=False),
+    "opa-dpo": Preset({"preference": 1.0, "image_preference": 0.2, "anchor": 1.0}, samples=False),
 }

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from mmrl.config.engines import ENGINES, Engine, EngineName
-from mmrl.config.objective import ObjectiveSettings, conflicts
+from mmrl.config.mixture import MixtureSettings
+from mmrl.config.objective import PREFERENCE_KEYS, ObjectiveSettings, conflicts
 from mmrl.config.presets import PRESETS
 from mmrl.config.section import Amount, Count, Positive, Section, Share
 from mmrl.errors import suggestion
@@ -156,8 +157,6 @@ class DatasetSettings(TaskSettings):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.task == OPEN_TASK and not self.reward_functions:
-            raise ValueError("'task' is required, unless 'rewards' has a function")
         held_out = [source.holdout or 0 for source in (self.eval, self.test) if source]
         if self.train is None and (self.weight or not held_out or any(held_out)):
             raise ValueError("'train' is required, except in a dataset that has only an eval of its own and no weight")
@@ -165,61 +164,6 @@ class DatasetSettings(TaskSettings):
             raise ValueError("the holdouts of eval and test leave nothing to train on")
         if self.train and self.train.holdout:
             raise ValueError("'holdout' belongs under eval or test, which then takes that share of train")
-        return self
-
-
-class BanditSettings(Section):
-    levels: str | None = None  # the records' field that splits a dataset into arms
-    temperature: Annotated[float, Field(ge=0.01)] = 0.2
-    rate: Annotated[float, Field(gt=0, le=1)] = 0.5
-
-
-class SkipSettings(Section):
-    keep: Annotated[float, Field(gt=0, lt=1)] = 0.3
-    revisit: Annotated[float, Field(ge=0.01, lt=1)] = 0.1
-
-
-class AlignmentSettings(Section):
-    samples: Annotated[int, Field(ge=4, le=1024)] = 32  # trusted ones from each target's eval set; at most half of it
-    targets: list[str] = []  # by default, every dataset with an eval
-    explore: Annotated[float, Field(ge=0.01, le=1)] = 0.05  # the share of prompts that follows the config's weights
-
-
-Switched = BeforeValidator(lambda value: {} if value is True else None if value is False else value)
-
-
-class MixtureSettings(Section):
-    bandit: Annotated[BanditSettings | None, Switched] = None
-    alignment: Annotated[AlignmentSettings | None, Switched] = None
-    skip_tied: Annotated[SkipSettings | None, Switched] = None
-
-    @model_validator(mode="after")
-    def _has_one_rule(self) -> Self:
-        if self.bandit and self.alignment:
-            raise ValueError("bandit and alignment would each choose the weights. Leave one out.")
-        return self
-
-    @property
-    def adapts(self) -> bool:
-        return bool(self.bandit or self.alignment or self.skip_tied)
-
-
-class SearchSettings(Section):
-    """The settings of `mmrl mix search`."""
-
-    method: Literal["merge", "quadratic"] | None = None  # None: merge, unless `runs` is set
-    output: str | None = None
-    runs: Annotated[int, Field(gt=0, le=500)] | None = None
-    steps: Positive | None = None
-    targets: dict[str, Amount] = {}
-    candidates: Annotated[int, Field(gt=0, le=10)] | None = None  # None: the method's own
-    repeats: Annotated[int, Field(ge=2, le=20)] | None = None
-    processes: Positive = 1
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.runs and self.method == "merge":
-            raise ValueError("runs goes with method: quadratic, as merge trains one specialist for each dataset")
         return self
 
 
@@ -335,6 +279,20 @@ class JudgeSettings(Section):
         return self
 
 
+class TeacherSettings(Section):
+    model: str | None = None  # None: the student as the run began
+    sees: Literal["answer", "crop"] | None = None  # beyond the student's prompt
+    load_in_4bit: bool = False
+
+    @model_validator(mode="after")
+    def _knows_more(self) -> Self:
+        if not self.model and not self.sees:
+            raise ValueError("give a model; or sees: answer or crop, for the student to teach itself")
+        if self.load_in_4bit and not self.model:
+            raise ValueError("load_in_4bit goes with model")
+        return self
+
+
 def _usual_mini_batches(method: str, updates_per_batch: int) -> int:
     return PRESETS[method].mini_batches if updates_per_batch == 1 else 1
 
@@ -360,7 +318,13 @@ class TrainSettings(ObjectiveSettings):
 
     @property
     def imitates(self) -> bool:
-        return self.method == "sft"
+        """Whether it learns from the records' responses, and samples none."""
+        return not PRESETS[self.method].samples
+
+    @property
+    def needs_rewards(self) -> bool:
+        """Whether its records need a task or a function that scores them."""
+        return self.objective.advantage != "none" and not self.objective.preference
 
     @property
     def updates_per_pass(self) -> int:
@@ -405,10 +369,11 @@ class TrainSettings(ObjectiveSettings):
             raise ValueError("give either steps or epochs")
         if self.updates_per_pass > self.prompts_per_step:
             raise ValueError("mini_batches is above prompts_per_step, but each mini-batch holds whole groups")
-        if self.imitates and (
-            idle := sorted({k for k, v in self.given_keys.items() if v != []} - {"kl", "aggregation"})
-        ):
-            raise ValueError(f"{idle[0]} has no meaning for method {self.method}; set it in the stages that sample")
+        given, compares = {key for key, value in self.given_keys.items() if value != []}, self.method != "sft"
+        if (idle := given & PREFERENCE_KEYS) and not (self.imitates and compares):
+            raise ValueError(f"{min(idle)} has no meaning for method {self.method}; it goes with dpo, mpo and opa-dpo")
+        if self.imitates and (idle := given - (PREFERENCE_KEYS if compares else {"kl", "aggregation"})):
+            raise ValueError(f"{min(idle)} has no meaning for method {self.method}; set it in the stages that sample")
         if conflict := next(conflicts(self, self.objective), None):
             raise ValueError(conflict)
         return self
@@ -426,6 +391,9 @@ class Config(Section):
     rollout: RolloutSettings = RolloutSettings()
     train: TrainSettings = TrainSettings()
     judge: JudgeSettings | None = None
+    teacher: Annotated[TeacherSettings | None, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)] = (
+        None
+    )
     parallel: Literal["ddp", "fsdp"] | None = None  # None: ddp, unless a whole copy would crowd a GPU
     trackers: list[str] = []
 
@@ -448,10 +416,17 @@ class Config(Section):
     def _consistent(self) -> Self:
         if not any(dataset.weight for dataset in self.data):
             raise ValueError("data: at least one weight must be above 0")
-        if not self.train.imitates and self.rollout.group_size < 2:
+        for index, dataset in enumerate(self.data):
+            is_scored = self.train.needs_rewards or dataset.eval or dataset.test
+            if is_scored and dataset.task == OPEN_TASK and not dataset.reward_functions:
+                raise ValueError(f"data.{index}: 'task' is required, unless 'rewards' has a function")
+        if self.train.needs_rewards and not self.train.imitates and self.rollout.group_size < 2:
             raise ValueError("rollout.group_size must be at least 2, as responses are compared within a group")
-        if self.train.imitates and self.mixture.adapts:
-            raise ValueError("mixture follows rewards, which method sft has not; set it in the stages that sample")
+        if self.mixture.adapts and (self.train.imitates or not self.train.needs_rewards):
+            method = self.train.method
+            raise ValueError(
+                f"mixture follows rewards, which method {method} has not; set it in the stages that sample"
+            )
         if self.mixture.alignment and self.staleness:
             raise ValueError(
                 "mixture.alignment needs each step's gradient before the next is drawn, so max_staleness: 0"

@@ -17,6 +17,7 @@ from mmrl.scoring.task import Flaw
 
 OWN_LAYOUT = "records"
 READ_FIELDS = ("reasoning", "key_steps", "problem_type")
+RARER_FIELDS = ("rejected", "corrected", "crop", "pages")  # they count only in records that have them
 MEDIA_COLUMNS = ("image", "images", "video", "videos")
 MAX_DEPTH = 32
 
@@ -58,6 +59,7 @@ class Dataset:
         digest = hashlib.sha256()
         for sample in self.samples:
             further = jsonable([sample.extra.get(key) for key in READ_FIELDS])
+            further += jsonable([(key, sample.extra[key]) for key in RARER_FIELDS if key in sample.extra])
             digest.update(repr((sample.label_set, sample.image_index, further)).encode())
         return digest.hexdigest()[:24]
 

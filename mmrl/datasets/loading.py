@@ -17,6 +17,7 @@ from mmrl.datasets.layouts.base import Purpose
 from mmrl.datasets.layouts.object_tables import hf_objects
 from mmrl.datasets.reading import check_ids, read_dataset
 from mmrl.datasets.suspect_boxes import check_convention, check_order
+from mmrl.datasets.unlabelled import Unlabelled
 from mmrl.errors import UserError, raise_problems
 from mmrl.media.video import DEFAULT_DEADLINE
 from mmrl.records.sample import Sample
@@ -27,10 +28,15 @@ from mmrl.tools.recordings import recorded_call_problem
 
 
 def load_for(
-    rubric: Rubric, source: Source, purpose: Purpose, deadline: float = DEFAULT_DEADLINE, media: MediaUse = "all"
+    rubric: Rubric,
+    source: Source,
+    purpose: Purpose,
+    deadline: float = DEFAULT_DEADLINE,
+    media: MediaUse = "all",
+    unlabelled: Unlabelled | None = None,
 ) -> Dataset:
     """With the columns that the rubric's functions read, if it has any."""
-    dataset = load_dataset(source, rubric.task, media, purpose, deadline, keeps_columns=bool(rubric.functions.names))
+    dataset = load_dataset(source, rubric.task, media, purpose, deadline, bool(rubric.functions.names), unlabelled)
     if rubric.functions.names:
         rubric.functions.check(dataset.samples)
     return dataset
@@ -43,8 +49,9 @@ def load_dataset(
     purpose: Purpose = None,
     deadline: float = DEFAULT_DEADLINE,
     keeps_columns: bool = False,
+    unlabelled: Unlabelled | None = None,
 ) -> Dataset:
-    dataset = inspect_dataset(source, task, media, purpose, deadline, keeps_columns)
+    dataset = inspect_dataset(source, task, media, purpose, deadline, keeps_columns, unlabelled)
     for warning in dataset.warnings:
         say_once(f"Warning: {source.path}: {warning}")
     raise_problems(dataset.problems)
@@ -60,11 +67,14 @@ def inspect_dataset(
     purpose: Purpose = None,
     deadline: float = DEFAULT_DEADLINE,
     keeps_columns: bool = False,
+    unlabelled: Unlabelled | None = None,
 ) -> Dataset:
     """Like `load_dataset`, but leaves the problems with single rows for the caller to report."""
 
     def read_answer(sample: Sample) -> None:
-        if sample.answer is None and task.needs_answer:
+        if sample.answer is None and unlabelled:
+            unlabelled.complete(sample)
+        elif sample.answer is None and task.needs_answer:
             raise ValueError(missing_field("answer", sample, dataset))
         if not (sample.question or task.default_question or (isinstance(task, Open) and sample.files)):
             raise ValueError(missing_field("question", sample, dataset))
@@ -88,7 +98,7 @@ def inspect_dataset(
             dataset.samples = limited(dataset.samples, source)
         attach_media(dataset, task, media, deadline)
         dataset.revise(read_answer)
-        task.survey(dataset.samples)
+        task.survey([sample for sample in dataset.samples if sample.answer is not None or not unlabelled])
     if task.spatial and not source.orientation:
         warn_of_turned_images(dataset)
     if media == "all":

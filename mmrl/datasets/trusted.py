@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 
-from mmrl.config.schema import AlignmentSettings
+from mmrl.config.mixture import AlignmentSettings
 from mmrl.console import say
 from mmrl.datasets.splits import hold_out
 from mmrl.errors import UserError, suggestion

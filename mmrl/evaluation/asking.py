@@ -139,6 +139,8 @@ def _turn_settings(name: str, manifest: Manifest, overrides: Overrides, interact
             )
     elif (tools := [tool for tool in overrides.tools if tool != "none"]) != turns["tools"]:
         turns |= {"tools": tools, "zoom_first": False, **({} if tools else {"tool_options": {}})}
+    for tool, options in overrides.tool_options.items():
+        turns["tool_options"][tool] = turns["tool_options"].get(tool, {}) | options
     trained_turns = manifest.turns.eval_max_turns or manifest.turns.max_turns
     usual = DEFAULT_TURNS if trained_turns == 1 and (interactive or turns["tools"]) else trained_turns
     return turns | {"max_turns": usual if overrides.max_turns is None else overrides.max_turns, "eval_max_turns": None}

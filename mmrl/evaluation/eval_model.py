@@ -88,6 +88,8 @@ class EvalModel(Asking):
                     raise UserError(f"--tool: tool {name} applies to no sample")
         if isinstance(self.harness, Harness):
             check_samples(self.harness, self.rubric, samples)
+        else:
+            self.harness.check_tools(self.rubric, samples)
         if self.where.served and self.trained and any(sample.video for sample in samples):
             say_once(
                 f"Warning: {self.where.name} gets each video as timed stills, which may not be how it was trained."
@@ -100,7 +102,8 @@ class EvalModel(Asking):
         shuffle = self.overrides.shuffle_frames
         settings = (self.model, media, rollout, shuffle, task.system, task.tools, absolute_name(task.task))
         interactive = self.rubric.task.interactive
-        code = [source_stamp(name) for name in (*self.rollout.tools, task.task if interactive else "")]
+        code: list[object] = [source_stamp(name) for name in (*self.rollout.tools, task.task if interactive else "")]
+        code += filter(None, (tool.revision() for tool in self.harness.tools.values()))
         weights = str(self.where.served) if self.where.served else revision(self.model.name)
         digest = hashlib.sha256(repr((ROW_VERSION, weights, settings, code)).encode())
         if self.draws.temperature:

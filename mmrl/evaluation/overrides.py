@@ -43,6 +43,7 @@ class Overrides(Section):
     decode_seconds: float | None = None
     shuffle_frames: bool = False
     tools: list[str] | None = None
+    tool_options: dict[str, dict[str, Any]] = {}
     max_turns: int | None = None
     max_new_tokens: int | None = None
     reward_seconds: float | None = None

@@ -16,14 +16,19 @@ class ProbeFiles:
 
     @classmethod
     def beside(cls, out: Path, source: Path) -> Self:
-        if out.suffix.lower() != ".jsonl":
-            raise UserError(f"{out}: should end in .jsonl")
-        paths = out, out.with_stem(f"{out.stem}-filtered"), out.with_suffix(".html")
-        for path in paths:
-            if path.resolve() == source.expanduser().resolve():
-                raise UserError(f"{path}: is the data to probe, and would be replaced. Name another --out.")
-            Ledger.in_cache().require_replaceable(path, "a probe's results")
-        return cls(*paths)
+        return cls(*files_beside(out, source, f"-filtered{out.suffix}", ".html"))
+
+
+def files_beside(out: Path, source: Path, *endings: str) -> list[Path]:
+    """`out`, and files of its name with these endings. None may be the data, or a file of the user's."""
+    if out.suffix.lower() != ".jsonl":
+        raise UserError(f"{out}: should end in .jsonl")
+    paths = [out, *(out.with_name(out.stem + ending) for ending in endings)]
+    for path in paths:
+        if path.resolve() == source.expanduser().resolve():
+            raise UserError(f"{path}: is the data to probe, and would be replaced. Name another --out.")
+        Ledger.in_cache().require_replaceable(path, "a probe's results")
+    return paths
 
 
 @dataclass(frozen=True)

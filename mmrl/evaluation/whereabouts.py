@@ -14,7 +14,7 @@ from mmrl.models.manifest import Manifest, model_location, read_manifest, requir
 from mmrl.runs.best import checkpoint_folder
 
 # A baseline may be at another provider, who must not get the model's key.
-KEY_VARIABLES = {"model": "MMRL_API_KEY", "baseline": "MMRL_BASELINE_KEY"}
+KEY_VARIABLES = {"model": "MMRL_API_KEY", "baseline": "MMRL_BASELINE_KEY", "reasoner": "MMRL_REASONER_KEY"}
 REQUESTS_AT_ONCE, REQUEST_SECONDS, TRIES = 16, 300.0, 8
 
 
@@ -54,7 +54,7 @@ def locate(name: str, overrides: Overrides, role: str = "model", url: str | None
     address = validate(_Address, {"url": url or name}, role).url
     seconds, concurrency = overrides.request_seconds or REQUEST_SECONDS, overrides.batch_size or REQUESTS_AT_ONCE
     endpoint = Endpoint(address, KEY_VARIABLES[role], seconds, "--request-seconds", TRIES, concurrency)
-    name = _only_model(endpoint, "--url" if role == "model" else "--baseline-url") if is_address(name) else name
+    name = _only_model(endpoint, "--url" if role == "model" else f"--{role}-url") if is_address(name) else name
     return Whereabouts(name, model_location(name, weights=False), ServedModel(endpoint, served_name or name))
 
 

@@ -10,9 +10,7 @@ from mmrl.models.chat import conversation
 from mmrl.models.loading import choose_device, load_policy
 from mmrl.sequences.distribution import Distribution
 from mmrl.sequences.episode import Group, TrainSequence, Turn
-from mmrl.sequences.forward import SharedPass
-from mmrl.sequences.micro_batches import cpu_budget, plain_micro_batches
-from mmrl.sequences.plain_pass import PlainPass
+from mmrl.sequences.passes import forward_pass, reading_batches
 
 
 class LocalModel:
@@ -21,7 +19,7 @@ class LocalModel:
         # With its index, as a thread that samples ahead has another current GPU.
         device = torch.empty(0, device=choose_device(model)).device
         self._policy = policy = load_policy(model, media, device=device)
-        self._forward = SharedPass(policy.backbone) if policy.backbone else PlainPass(policy)
+        self._forward = forward_pass(policy)
 
     def rate(self, questions: Sequence[Question]) -> list[float | str]:
         return [self._rate(question) for question in questions]
@@ -33,11 +31,9 @@ class LocalModel:
         replies = [TrainSequence(turns=[Turn(family.chat.reply_ids(choice)[:-1])]) for choice in question.ratings]
         if len(prompt.ids) + max(len(reply.ids) for reply in replies) > family.context_length:
             return f"a question of {len(prompt.ids)} tokens is over its context of {family.context_length}"
-        group = Group(prompt, replies)
-        batches = [[group]] if family.shared else plain_micro_batches([group], cpu_budget(True), family.cross_attends)
         scores: dict[TrainSequence, torch.Tensor] = {}
         with self._policy.autocast():
-            for batch in batches:
+            for batch in reading_batches(self._policy, [Group(prompt, replies)]):
                 rated = (reply for row in batch for reply in row.episodes)
                 scores.update(zip(rated, self._forward(batch, Distribution()).sum(1), strict=True))
         logprobs = torch.stack([scores[reply] for reply in replies])

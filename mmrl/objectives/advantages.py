@@ -67,4 +67,9 @@ def within(advantages: Tensor, limit: float) -> Tensor:
     return advantages.masked_fill(advantages.abs() > limit, 0)
 
 
-ADVANTAGES: dict[str, Advantage] = {"standardised": standardised, "centred": centred, "leave_one_out": leave_one_out}
+ADVANTAGES: dict[str, Advantage] = {
+    "standardised": standardised,
+    "centred": centred,
+    "leave_one_out": leave_one_out,
+    "none": torch.zeros_like,
+}

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from mmrl.config.objective import ObjectiveSettings
 from mmrl.config.schema import Config
-from mmrl.objectives import advantages, custom, losses
+from mmrl.objectives import advantages, custom, divergence, losses
+from mmrl.objectives.preference import DEFAULT_BETA, Preference
 from mmrl.objectives.tokens import MAX_LOG_RATIO, Tokens, Totals
 
 IMPORTANCE_CAPS = {"truncated": 2.0, "masked": 5.0}
@@ -25,11 +26,12 @@ class Objective:
     token_loss: losses.TokenLoss
     importance: losses.Importance | None = None
     imitation: losses.Imitation | None = None
-    needs_zero_advantages: bool = (
-        False  # whether an episode without advantage counts, so that the learner may not skip it
-    )
+    needs_zero_advantages: bool = False  # whether an episode without advantage counts, and may not be skipped
+    preference: Preference | None = None
 
     def loss(self, tokens: Tokens, totals: Totals) -> Tensor:
+        if self.preference:
+            return self.preference.loss(tokens, totals)
         if not self.imitation:
             return self._reinforcement(tokens, totals)
         fraction = self.imitation.share(totals.step)
@@ -37,7 +39,9 @@ class Objective:
         return (1 - fraction) * self._reinforcement(sampled, totals) + fraction * self.imitation.loss(tokens, totals)
 
     def _reinforcement(self, tokens: Tokens, totals: Totals) -> Tensor:
-        settings, per_token = self.settings, self._policy_term(tokens)
+        settings, per_token = self.settings, self._policy_term(self._taught(tokens))
+        if settings.distill and tokens.divergences is not None:
+            per_token = per_token + settings.distill * tokens.divergences
         if settings.drift:
             per_token = per_token + settings.drift * losses.drift_penalty(tokens, settings.drift_cap or DRIFT_CAP)
         if settings.kl and tokens.reference_logprobs is not None:
@@ -49,7 +53,7 @@ class Objective:
 
     def clipped_tokens(self, tokens: Tokens) -> Tensor:
         """Those whose ratio has moved past a clip, or past CISPO's cap, in the direction that they push it."""
-        settings, ratio, advantages = self.settings, self._ratio(tokens), tokens.advantages
+        settings, ratio, advantages = self.settings, self._ratio(tokens), self._taught(tokens).advantages
         is_clipped = (advantages < 0) & (ratio > (settings.dual_clip or math.inf))
         if settings.loss in ("clipped", "log_clipped"):
             is_clipped |= (advantages > 0) & (ratio > 1 + (settings.clip_high or 0))
@@ -59,6 +63,13 @@ class Objective:
         if self.imitation or settings.reference_shaping:
             is_clipped &= ~torch.as_tensor(tokens.is_reference)
         return is_clipped & tokens.mask
+
+    def _taught(self, tokens: Tokens) -> Tokens:
+        """With the teacher's opinion of each sampled token in its advantage. That is not centred in the group."""
+        if not self.settings.distill or tokens.teacher_logprobs is None:
+            return tokens
+        further = divergence.token_advantages(tokens.old_logprobs, tokens.teacher_logprobs)
+        return replace(tokens, advantages=tokens.advantages + self.settings.distill * further)
 
     def _ratio(self, tokens: Tokens) -> Tensor:
         bound = math.log(self.settings.max_ratio) if self.settings.max_ratio else MAX_LOG_RATIO
@@ -81,7 +92,9 @@ class Objective:
 def build_objective(config: Config) -> Objective:
     settings = config.train.objective
     if config.train.imitates:
-        return Objective(settings, advantages.constant, losses.negative_log_likelihood)
+        return Objective(
+            settings, advantages.constant, losses.negative_log_likelihood, preference=_preference(settings)
+        )
     advantage, loss = str(settings.advantage), str(settings.loss)
     low, high = settings.clip_low or 0.0, settings.clip_high or 0.0
     built_in: dict[str, losses.TokenLoss] = {
@@ -99,6 +112,7 @@ def build_objective(config: Config) -> Objective:
         _imitation(settings),
         bool(
             settings.kl
+            or settings.distill
             or settings.entropy_bonus
             or settings.top_entropy
             or drifts
@@ -112,6 +126,13 @@ def _importance(config: Config) -> losses.Importance | None:
         return None
     cap = config.train.importance_cap or IMPORTANCE_CAPS[config.importance]
     return losses.Importance(cap, masks=config.importance == "masked")
+
+
+def _preference(settings: ObjectiveSettings) -> Preference | None:
+    if not settings.preference:
+        return None
+    weights = settings.image_preference, settings.anchor, settings.bco, settings.chosen_nll
+    return Preference(settings.preference_beta or DEFAULT_BETA, settings.preference, *(own or 0 for own in weights))
 
 
 def _imitation(settings: ObjectiveSettings) -> losses.Imitation | None:

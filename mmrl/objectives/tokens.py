@@ -1,11 +1,31 @@
 """What a loss is computed from. Token tensors are [episodes, tokens]; those of episodes are [episodes, 1]."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 MAX_LOG_RATIO = 20.0
+# seen and masked: the chosen response again, after its picture and after a masked one
+Role = Literal["chosen", "rejected", "seen", "masked"]
+RIVALS: dict[Role, Role] = {"chosen": "rejected", "rejected": "chosen", "seen": "masked", "masked": "seen"}
+
+
+class Side(NamedTuple):
+    """A sequence's part in a pair."""
+
+    pair: tuple[int, int]  # its record's place in the step, and its own among that record's pairs
+    role: Role
+
+    @property
+    def other(self) -> "Side":
+        return Side(self.pair, RIVALS[self.role])
+
+    @property
+    def is_better(self) -> bool:
+        return self.role in ("chosen", "seen")
 
 
 @dataclass(frozen=True)
@@ -21,6 +41,9 @@ class Tokens:
     kl_weights: Tensor | float = 1.0
     entropies: Tensor | None = None  # with gradient, for an entropy bonus
     is_uncertain: Tensor | None = None  # whether a token is among the batch's highest in entropy
+    teacher_logprobs: Tensor | None = None
+    divergences: Tensor | None = None  # from the teacher, over the vocabulary and with gradient
+    sides: Sequence[Side | None] = ()  # each row's
 
     @property
     def lengths(self) -> Tensor:
@@ -47,6 +70,9 @@ class Totals:
     max_new_tokens: int
     imitated_tokens: int = 0  # of the gold answers that stand beside the groups, and are not counted above
     step: int = 0  # how many of its stage have gone before
+    records: int = 0  # that have pairs
+    chosen_tokens: int = 0
+    gains: Mapping[Side, float] = field(default_factory=dict)  # where the sides of a pair are in different passes
 
 
 def log_ratio(numerator: Tensor, denominator: Tensor, mask: Tensor) -> Tensor:

@@ -99,12 +99,13 @@ class Illustrator:
         return element("article", "answer", element("header", "", element("strong", "", title), right), *parts, *notes)
 
     def imitation(self, rows: Sequence[RolloutLog]) -> Markup:
-        """A question of a supervised step. Its row holds what the model was shown, and nothing that it said."""
-        row = rows[0] | {"prediction": None}
-        header = element("header", "", element("strong", "", "Imitated"))
-        note = aside("The model was trained to write this. It sampled nothing in this step.")
-        card = element("article", "answer", header, *self._episode(row, is_own=False), note)
-        return element("section", "case", self.asked(row), element("div", "answers pair", card))
+        """A question of a supervised step. Its rows hold what the model was shown, and nothing that it said."""
+        cards = []
+        for row in rows:
+            title = row.get("origin", "chosen" if rows[1:] else "imitated").capitalize()
+            episode = self._episode(row | {"prediction": None}, is_own=False)
+            cards.append(element("article", "answer", element("header", "", element("strong", "", title)), *episode))
+        return element("section", "case", self.asked(rows[0]), element("div", "answers pair", *cards))
 
     def _is_interactive(self, row: RolloutLog) -> bool:
         return bool((task := self.tasks.get(row["dataset"])) and task.interactive)

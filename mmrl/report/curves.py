@@ -10,6 +10,7 @@ from mmrl.runs.metrics import main_scores, names, series
 from mmrl.runs.stored_run import StoredRun
 from mmrl.scoring.rollout_log import MetricsRow
 
+IMITATING = {"loss": "Loss of imitation", "preference_accuracy": "Share of pairs in the right order"}
 SAMPLING = {
     "reward": "Reward",
     "entropy": "Entropy per token",
@@ -18,6 +19,7 @@ SAMPLING = {
     "truncated": "Share of responses cut off",
     "reflection": "Share of responses that reflect",
     "kl": "KL from the reference",
+    "teacher_divergence": "Divergence from the teacher",
     "turns": "Turns",
 }
 PHASES = {
@@ -31,11 +33,14 @@ PHASES = {
 def curves(runs: Sequence[StoredRun], colours: Mapping[str, str] | None = None) -> Markup:
     """The charts of these runs' metrics. One that is 0 throughout gets no chart."""
     metrics, hues = {run.name: run.metrics() for run in runs}, colours or palette(run.name for run in runs)
-    sampled = {name: [row for row in rows if row["method"] != "sft"] for name, rows in metrics.items()}
-    imitated = {name: [row for row in rows if row["method"] == "sft"] for name, rows in metrics.items()}
+    sampled, imitated = (
+        {run.name: [row for row in run.metrics() if run.stages[row["stage"]].train.imitates == kind] for run in runs}
+        for kind in (False, True)
+    )
     held_out = dict.fromkeys(key for rows in metrics.values() for row in rows for key in main_scores(row))
     wanted = [(f"Held-out {key.split('/', 2)[2]}: {key.split('/')[1]}", key, metrics) for key in held_out]
-    wanted += [("Loss of imitation", "loss", imitated), *((title, key, sampled) for key, title in SAMPLING.items())]
+    wanted += ((title, key, imitated) for key, title in IMITATING.items())
+    wanted += ((title, key, sampled) for key, title in SAMPLING.items())
     charts = []
     for title, key, source in wanted:
         lines = {name: series(rows, key) for name, rows in source.items()}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from mmrl.config.schema import MAX_NEW_TOKENS
 from mmrl.console import say_once
@@ -18,8 +19,8 @@ TOKENS_AROUND_REPLY = 2
 
 
 class AnswerLengths:
-    def __init__(self, family: Family, rubric: Rubric, samples: Sequence[Sample]) -> None:
-        self._family, self._rubric = family, rubric
+    def __init__(self, family: Family, rubric: Rubric, samples: Sequence[Sample], with_rejected: bool = False) -> None:
+        self._family, self._rubric, self._with_rejected = family, rubric, with_rejected
         self._samples = [] if rubric.task.interactive else [sample for sample in samples if sample.answer is not None]
         try:  # a token is at least one byte, so most answers never need to be tokenised
             self._bounds = [len(self._text(s).encode(errors="replace")) + TOKENS_AROUND_REPLY for s in self._samples]
@@ -63,7 +64,13 @@ class AnswerLengths:
         return (index for index, bound in enumerate(self._bounds) if bound > limit)
 
     def _text(self, sample: Sample) -> str:
-        return self._rubric.reference(sample, self._family.view_of(sample))
+        """Its answer; or its rejected response, if that is trained on and longer."""
+        view = self._family.view_of(sample)
+        texts = [self._rubric.reference(sample, view)]
+        if self._with_rejected:
+            with suppress(ValueError):  # it is reported with the other faults of its pair
+                texts.append(self._rubric.rejected(sample, view) or "")
+        return max(texts, key=len)
 
     def _tokens(self, index: int) -> int:
         return len(reply_ids(self._family, self._text(self._samples[index]), self._rubric.thinks))

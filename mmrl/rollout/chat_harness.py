@@ -24,6 +24,7 @@ from mmrl.tools import load_tools
 from mmrl.tools.base import Scene, Tool
 from mmrl.tools.syntax import Offer
 from mmrl.tools.toolbox import Toolbox, ZoomFirst
+from mmrl.tools.zoom import Zoom
 
 ZOOM_FIRST_INSTRUCTION = "For now, answer only with the box of the region to look at closely, as {}, {}."
 
@@ -44,7 +45,14 @@ class ChatHarness:
         if rubric.task.interactive:
             return {}
         only, named = rubric.settings.tools, zip(self.settings.tools, self.tools.items(), strict=True)
-        return {name: tool for given, (name, tool) in named if (only is None or given in only) and tool.applies(sample)}
+        allowed = {name: tool for given, (name, tool) in named if only is None or given in only}
+        may_find = any(tool.finds_images and tool.applies(sample) for tool in allowed.values())
+        return {n: tool for n, tool in allowed.items() if tool.applies(sample) or (may_find and isinstance(tool, Zoom))}
+
+    def check_tools(self, rubric: Rubric, samples: Sequence[Sample]) -> None:
+        for name, tool in self.tools.items():
+            if served := [sample for sample in samples if name in self.tools_for(rubric, sample)]:
+                tool.check(served)
 
     def opened(self, rubric: Rubric, sample: Sample) -> Sample:
         """The sample as its prompt shows it. For a live task, this looks at the real screen."""

@@ -21,6 +21,7 @@ TOKENS_AROUND_TURN = 32
 
 
 def check_samples(harness: Harness, rubric: Rubric, samples: Sequence[Sample]) -> None:
+    harness.check_tools(rubric, samples)
     if (task := rubric.task).interactive:
         _check_turns(harness, task, samples)
         samples = [replace(sample, images=sample.images[:1], image_index=None) for sample in samples]

@@ -32,7 +32,7 @@ def diagnose(metrics: Sequence[MetricsRow], stages: Sequence[Config], stage: int
     if not steps:
         return []
     is_over = len(steps) == config.train.steps
-    has_cold_start = any(earlier.train.imitates for earlier in stages[:stage])
+    has_cold_start = any(earlier.train.method == "sft" for earlier in stages[:stage])
     imitate = "lengthen the stage of sft" if has_cold_start else "begin with a stage of train.method: sft"
     if config.train.imitates:
         imitate = "lengthen this stage" if stages[1:] else "raise train.steps"
@@ -45,10 +45,10 @@ def diagnose(metrics: Sequence[MetricsRow], stages: Sequence[Config], stage: int
     evaluations = [row for row in metrics if start <= row["step"] <= steps[-1]["step"] and main_scores(row)]
     return [
         *constant,
-        *_zero_variance_groups(recent, config, imitate),
+        *(() if config.train.objective.distill else _zero_variance_groups(recent, config, imitate)),
         *_unread_answers(recent, config, imitate),
         *(_reward_without_gain(steps, evaluations) if len(evaluations) > 1 else ()),
-        *(_entropy_collapse(steps) if len(steps) >= WINDOW else ()),
+        *(_entropy_collapse(steps) if len(steps) >= WINDOW and config.train.needs_rewards else ()),
     ]
 
 

@@ -112,7 +112,7 @@ class RunFolder:
         for index, (stored, stage) in enumerate(zip(begun, plan.stages, strict=False)):
             was = stored.train.model_dump()
             plan = plan.with_left_out(index, {k: v for k, v in former_defaults(was).items() if was.get(k) == v})
-            if stage.train.imitates and stage.train.lr is None:
+            if stage.train.method == "sft" and stage.train.lr is None:
                 plan = plan.with_left_out(index, chosen_settings(stored) | {"steps": stage.train.steps})
         return plan.with_lengths({index: stage.rollout.max_new_tokens for index, stage in enumerate(begun)})
 

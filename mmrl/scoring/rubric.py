@@ -15,6 +15,7 @@ from mmrl.errors import RunError, ScorerError, UserError, brief, suggestion
 from mmrl.media.view import View
 from mmrl.records.fields import jsonable
 from mmrl.records.sample import Sample
+from mmrl.records.tables import structured
 from mmrl.scoring.deadline import Caller, Overdue
 from mmrl.scoring.metrics import Means, Metrics, beside
 from mmrl.scoring.registry import load_task
@@ -103,6 +104,17 @@ class Rubric:
     def reference(self, sample: Sample, view: View) -> str:
         """The gold answer as a whole response, with the record's `reasoning` if the style asks for some."""
         return self.styled(self.right_answer(sample, view), sample.extra.get("reasoning", ""))
+
+    def rejected(self, sample: Sample, view: View) -> str | None:
+        """The record's `rejected` as a whole response. It is a text as the model would write it, or else a label."""
+        if (given := sample.extra.get("rejected")) is None or given == "":
+            return None
+        has_places = (self.task.spatial or self.task.timed) and isinstance(structured(given), list | dict)
+        if self.is_open or (isinstance(given, str) and not has_places):
+            return str(given).strip() if TAG.search(str(given)) else self.styled(str(given).strip())
+        return self.styled(
+            self.right_answer(replace(sample, answer=self.task.read_answer(replace(sample, answer=given))), view)
+        )
 
     def right_answer(self, sample: Sample, view: View) -> str:
         try:
@@ -236,6 +248,8 @@ class Rubric:
     def _graded(self, prediction: Any, well_formed: float, response: str, sample: Sample) -> Grade:
         if self.is_open:  # the functions have yet to judge
             return Grade(prediction or "", {"accuracy": None}, None)
+        if sample.answer is None and self.task.needs_answer:  # it is only there for a teacher
+            return Grade(prediction, {"accuracy": None}, None)
         try:
             accuracy = 0.0 if prediction is None else self.task.reward(prediction, sample)
             extra = self.task.extra_rewards(response, prediction, sample)

@@ -12,6 +12,12 @@ DISTINCT_PIXELS = 10
 TIMESTAMP = re.compile(r"\d:[0-5]\d")
 
 
+def valid_calls(transcript: Transcript) -> list[dict[str, Any]]:
+    """The tool calls that were carried out, and whose results the model saw."""
+    answered = (e.call for e in transcript.exchanges if e.observation is not None and not e.error)
+    return [call for call in answered if call and "tool" in call]
+
+
 def distinct_looks(transcript: Transcript) -> int:
     """How many places it zoomed into, counting those close to an earlier one once."""
     points: list[Any] = []

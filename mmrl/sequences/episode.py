@@ -5,10 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 from typing_extensions import TypeVar
 
 from mmrl.errors import UserError
 from mmrl.models.prompt import Prompt, Segment
+from mmrl.objectives.tokens import Side
 from mmrl.scoring.environment import Environment
 from mmrl.scoring.rubric import Grade
 from mmrl.scoring.transcript import Transcript
@@ -28,6 +31,7 @@ class Turn(Segment):
     truncated: bool = False
     advantage: float = 0.0  # beyond its episode's
     token_advantages: list[float] | None = None  # beyond that, for each id
+    teacher: Tensor | None = None  # for each id, a teacher's log-probability or hidden state, on the host
 
 
 @dataclass(eq=False, kw_only=True)
@@ -40,6 +44,7 @@ class TrainSequence:
     origin: str | None = None  # where it came from, if it was not sampled in its step
     is_stale: bool = False  # its importance ratio is against the earlier policy that sampled it
     tokens_elsewhere: int = 0  # the trained tokens in its episode's other sequences
+    side: Side | None = None
 
     @property
     def ids(self) -> list[int]:
@@ -58,6 +63,12 @@ class TrainSequence:
     def sampler_logprobs(self) -> list[float]:
         """The sampler's log-probability of each trained token; NaN for one that was not sampled."""
         return [value for turn in self.turns if turn.trained for value in turn.logprobs or [math.nan] * len(turn.ids)]
+
+    @property
+    def teacher_rows(self) -> Tensor:
+        """What a teacher has left on its trained turns; empty if none has read it."""
+        rows = [turn.teacher for turn in self.turns if turn.trained and turn.teacher is not None]
+        return torch.cat(rows) if rows else torch.zeros(0)
 
     @property
     def token_advantages(self) -> list[float]:
@@ -82,6 +93,7 @@ class Episode(TrainSequence):
     grade: Grade = UNGRADED
     role: Role = "compared"
     masked: bool = False  # it weighs in the baseline, but its tokens do not train
+    prompt: Prompt | None = None  # if it is trained after another prompt than its group's
 
     @property
     def is_fresh(self) -> bool:
@@ -94,7 +106,7 @@ class Episode(TrainSequence):
 
     def sequences(self) -> list[TrainSequence]:
         """The sequences that train it: its turns, and its branches."""
-        weights = {name: getattr(self, name) for name in ("advantage", "kl_weight", "origin", "is_stale")}
+        weights = {name: getattr(self, name) for name in ("advantage", "kl_weight", "origin", "is_stale", "side")}
         sequences = [TrainSequence(turns=turns, **weights) for turns in (self.turns, *self.branches)]
         total = sum(sequence.trained_tokens for sequence in sequences)
         for sequence in sequences:
@@ -122,3 +134,11 @@ class Group(Generic[Member]):
 
     prompt: Prompt
     episodes: list[Member]
+
+
+def by_prompt(group: Group) -> list[Group]:
+    """The group, and apart from it those of its episodes that have prompts of their own."""
+    parts: dict[Prompt, list[Episode]] = {group.prompt: []}
+    for episode in group.episodes:
+        parts.setdefault(episode.prompt or group.prompt, []).append(episode)
+    return [Group(prompt, episodes) for prompt, episodes in parts.items()]

@@ -1,7 +1,9 @@
 """The learner's forward pass: log-probabilities of the trained tokens of a micro-batch's episodes."""
 
 import itertools
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,22 +20,56 @@ from mmrl.sequences.logprobs import projected_scores
 from mmrl.sequences.micro_batches import MicroBatch, distinct
 
 
-def targets_of(episodes: Iterable[TrainSequence], kernels: Kernels) -> Tensor:
-    """[2, trained tokens]: each one's id, and its offset within its turn."""
-    turns = (turn for episode in episodes for turn in episode.turns if turn.trained)
-    return kernels.upload(
-        torch.from_numpy(np.concatenate([(turn.ids, np.arange(len(turn.ids))) for turn in turns if turn.ids], 1))
-    )
+class States(NamedTuple):
+    """What predicts each trained token of a micro-batch's distinct sequences."""
+
+    head: Any  # from hidden states to logits
+    hidden: Tensor  # [tokens, width]
+    targets: Tensor  # [2, tokens]: each one's id, and its offset within its turn
+    scored: list[list[TrainSequence]]  # in the order of their tokens; equal ones together
+
+    def by_sequence(self, values: Tensor) -> dict[TrainSequence, Tensor]:
+        rows = values.split([alike[0].trained_tokens for alike in self.scored])
+        return {sequence: row for alike, row in zip(self.scored, rows, strict=True) for sequence in alike}
 
 
-class SharedPass:
+class ForwardPass(ABC):
+    def __init__(self, kernels: Kernels) -> None:
+        self._kernels = kernels
+
+    def __call__(
+        self,
+        batch: MicroBatch,
+        distribution: Distribution,
+        with_entropy: bool = False,
+        further: Callable[[States], Tensor] | None = None,
+    ) -> Tensor:
+        """Log-probabilities, [episodes, trained tokens], padded with zeros.
+
+        A last axis may add the entropy, and then a `further` value for each token.
+        """
+        states = self.read(batch)
+        flat = projected_scores(states.head, states.hidden, states.targets, distribution, self._kernels, with_entropy)
+        rows = states.by_sequence(torch.column_stack([flat, further(states)]) if further else flat)
+        return pad_sequence([rows[episode] for group in batch for episode in group.episodes], batch_first=True)
+
+    @abstractmethod
+    def read(self, batch: MicroBatch) -> States: ...
+
+    def _states(self, head: Any, hidden: Tensor, scored: list[list[TrainSequence]]) -> States:
+        turns = (turn for alike in scored for turn in alike[0].turns if turn.trained and turn.ids)
+        targets = np.concatenate([(turn.ids, np.arange(len(turn.ids))) for turn in turns], 1)
+        return States(head, hidden, self._kernels.upload(torch.from_numpy(targets)), scored)
+
+
+class SharedPass(ForwardPass):
     """Each prompt goes through the model once, forward and backward, however many responses it has."""
 
     def __init__(self, backbone: Backbone) -> None:
+        super().__init__(backbone.kernels)
         self._backbone = backbone
 
-    def __call__(self, batch: MicroBatch, distribution: Distribution, with_entropy: bool = False) -> Tensor:
-        """Log-probabilities, [episodes, trained tokens], padded with zeros. A last axis may add the entropy."""
+    def read(self, batch: MicroBatch) -> States:
         backbone = self._backbone
         # All prompts come first. Responses are in order of length, as a kernel for batches takes equal ones together.
         segments: list[Segment] = [group.prompt for group in batch]
@@ -52,9 +88,4 @@ class SharedPass:
         lengths = [[len(alike[0].ids) for alike in of_group] for of_group in responses]
         mixing = GroupMixing(backbone.kernels, prompt_lengths, lengths)
         hidden = backbone.read(segments, torch.cat(positions, 1), mixing, predictors)
-        scored = [alike for of_group in responses for alike in of_group]
-        targets = targets_of((alike[0] for alike in scored), backbone.kernels)
-        flat = projected_scores(backbone.head, hidden, targets, distribution, backbone.kernels, with_entropy)
-        rows = flat.split([alike[0].trained_tokens for alike in scored])
-        row_of = {episode: row for alike, row in zip(scored, rows, strict=True) for episode in alike}
-        return pad_sequence([row_of[episode] for group in batch for episode in group.episodes], batch_first=True)
+        return self._states(backbone.head, hidden, [alike for of_group in responses for alike in of_group])

@@ -1,5 +1,7 @@
 """From hidden states to the log-probabilities of given tokens, with logits for one chunk of them at a time."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,21 +28,30 @@ def scores(logits: Tensor, targets: Tensor, distribution: Distribution, with_ent
 def projected_scores(
     head: Any, hidden: Tensor, targets: Tensor, distribution: Distribution, kernels: Kernels, with_entropy: bool = False
 ) -> Tensor:
-    def score(hidden: Tensor, targets: Tensor) -> Tensor:
-        return scores(head(hidden), targets, distribution, with_entropy)
-
-    size = max(1, LOGITS_PER_CHUNK[hidden.device.type] // head.out_features)
-    chunks = list(zip(hidden.split(size), targets.split(size, 1), strict=True))
     has_shortcut = type(head) is nn.Linear and not head.weight.requires_grad and not with_entropy
     if has_shortcut and hidden.is_cpu and head.bias is None and not torch.is_autocast_enabled("cpu"):
         return _first_order(hidden, *_by_blocks(head.weight, hidden, targets, distribution))
-    if not torch.is_grad_enabled():
-        return torch.cat([score(*chunk) for chunk in chunks])
-    if has_shortcut:
-        values, grads = zip(*(_with_grad(head, *chunk, distribution, kernels) for chunk in chunks), strict=True)
+    if has_shortcut and torch.is_grad_enabled():
+        chunks = _chunks(head.out_features, hidden, targets.T)
+        values, grads = zip(*(_with_grad(head, own, ids.T, distribution, kernels) for own, ids in chunks), strict=True)
         return _first_order(hidden, torch.cat(values), torch.cat(grads))
-    *early, last = chunks  # the backward pass computes each again, except the last
-    return torch.cat([*(checkpoint(score, *chunk, use_reentrant=False) for chunk in early), score(*last)])
+
+    def score(hidden: Tensor, targets: Tensor) -> Tensor:
+        return scores(head(hidden), targets.T, distribution, with_entropy)
+
+    return by_chunks(score, head.out_features, hidden, targets.T)
+
+
+def by_chunks(compute: Callable[..., Tensor], vocabulary: int, *columns: Tensor) -> Tensor:
+    """`compute` on a few rows of the columns at a time. The backward pass computes each chunk again, but the last."""
+    *early, last = _chunks(vocabulary, *columns)
+    forgetful = partial(checkpoint, compute, use_reentrant=False) if torch.is_grad_enabled() else compute
+    return torch.cat([*(forgetful(*chunk) for chunk in early), compute(*last)])
+
+
+def _chunks(vocabulary: int, *columns: Tensor) -> list[tuple[Tensor, ...]]:
+    size = max(1, LOGITS_PER_CHUNK[columns[0].device.type] // vocabulary)
+    return list(zip(*(column.split(size) for column in columns), strict=True))
 
 
 def _first_order(hidden: Tensor, values: Tensor, grads: Tensor) -> Tensor:

@@ -8,28 +8,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from mmrl.errors import UserError
 from mmrl.models.plain_inputs import batch_inputs
 from mmrl.models.policy import Policy, decoder_of
-from mmrl.sequences.distribution import Distribution
 from mmrl.sequences.episode import TrainSequence
-from mmrl.sequences.forward import targets_of
-from mmrl.sequences.logprobs import projected_scores
+from mmrl.sequences.forward import ForwardPass, States
 from mmrl.sequences.micro_batches import MicroBatch, distinct
 
 
-class PlainPass:
+class PlainPass(ForwardPass):
     """Each distinct response is a row, after its own copy of the prompt."""
 
     def __init__(self, policy: Policy) -> None:
         if policy.model.config.is_encoder_decoder:
             raise UserError(f"{policy.base}: is an encoder-decoder model. mmrl scores tokens only in a decoder.")
+        super().__init__(policy.kernels)
         self._policy = policy
 
-    def __call__(self, batch: MicroBatch, distribution: Distribution, with_entropy: bool = False) -> Tensor:
-        """Log-probabilities, [episodes, trained tokens], padded with zeros. A last axis may add the entropy."""
+    def read(self, batch: MicroBatch) -> States:
         policy, kernels = self._policy, self._policy.kernels
         scored = [(group.prompt, alike) for group in batch for alike in distinct(group.episodes)]
         inputs = batch_inputs(policy, [[prompt, *alike[0].turns] for prompt, alike in scored], "right")
@@ -43,11 +40,7 @@ class PlainPass:
             if is_trained
         ]
         hidden = hidden.flatten(0, 1).index_select(0, kernels.upload(predictors))
-        targets = targets_of((alike[0] for _, alike in scored), kernels)
-        flat = projected_scores(head, hidden, targets, distribution, kernels, with_entropy)
-        rows = flat.split([alike[0].trained_tokens for _, alike in scored])
-        row_of = {episode: row for (_, alike), row in zip(scored, rows, strict=True) for episode in alike}
-        return pad_sequence([row_of[episode] for group in batch for episode in group.episodes], batch_first=True)
+        return self._states(head, hidden, [alike for _, alike in scored])
 
 
 def cut_at_pictures(sequence: TrainSequence) -> list[TrainSequence]:

@@ -5,9 +5,10 @@ from mmrl.errors import UserError, suggestion
 from mmrl.plugins import users_class, with_options
 from mmrl.tools.base import Tool
 from mmrl.tools.frames import MoreFrames
+from mmrl.tools.search import Search
 from mmrl.tools.zoom import Zoom
 
-TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in (Zoom, MoreFrames)}
+TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in (Zoom, MoreFrames, Search)}
 
 
 def load_tools(settings: TurnSettings) -> dict[str, Tool]:

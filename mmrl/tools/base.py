@@ -1,7 +1,7 @@
 """What a tool must provide, and what it can look at. docs/tools.md walks through it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -43,9 +43,17 @@ class Tool(ABC):
 
     name: ClassVar[str]
     parameters: ClassVar[dict[str, dict[str, Any]]] = {}  # each argument's JSON schema
+    finds_images: ClassVar[bool] = False  # whether it can show images to a model whose question has none
 
     def applies(self, sample: Sample) -> bool:
         return True
+
+    def check(self, samples: Sequence[Sample]) -> None:  # noqa: B027
+        """Raise UserError, before any model is asked, if it could not serve these samples."""
+
+    def revision(self) -> object:
+        """A value that changes when its results would, so that stored answers are not used again."""
+        return None
 
     def parameters_for(self, view: View) -> dict[str, dict[str, Any]]:
         """`parameters` as one model is told them."""

@@ -25,7 +25,8 @@ def recorded_call_problem(sample: Sample, warnings: list[str]) -> str | None:
             if (warning := f"tool_calls name '{name}', which is not a built-in tool") not in warnings:
                 warnings.append(warning)
             return None
-        tool = TOOLS[name]()
+        if (tool := TOOLS[name]()).finds_images:  # it needs its settings, and later calls what it finds
+            return None
         try:
             if not tool.applies(sample):
                 raise ToolError(f"tool {name} does not apply to this record")

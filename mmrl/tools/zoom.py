@@ -58,6 +58,8 @@ class Zoom(Tool):
             region = self._window(view.original_point(*place), bounds)
         crop = self.crop(source, region.intersection(bounds))
         scene.noted = {"point": region.centre}
+        if not scene.sample.images or source.path != scene.sample.image.path:
+            scene.noted["source"] = [image.path for image in scene.images].index(source.path)
         return Observation(f"Image {len(scene.images)}", [crop])
 
     def crop(self, source: ImageFile, region: Box) -> ImageFile:
@@ -91,7 +93,10 @@ class Zoom(Tool):
 def _source(arguments: Arguments, scene: Scene) -> ImageFile:
     given: Any = next((arguments[key] for key in SOURCE_KEYS if key in arguments), None)
     if given in (None, "original_image"):
-        return scene.sample.image
+        found = [image for image in scene.images if image.region is None]
+        if not found:
+            raise ToolError("there is no image to look into yet")
+        return scene.sample.image if scene.sample.images else found[-1]
     number = given
     if isinstance(given, str) and (match := re.fullmatch(r"(observation_|[Ii]mage )?(\d{1,4})", given)):
         number = int(match[2]) + (len(scene.sample.images) - 1) * (match[1] == "observation_")  # Mini-o3's count

@@ -7,6 +7,7 @@ from mmrl.models.policy import Policy
 from mmrl.parallel.world import World
 from mmrl.rollout.sampler import Sampler
 from mmrl.runs.run_folder import RunFolder
+from mmrl.training.teacher import Teacher
 
 
 @dataclass(frozen=True)
@@ -17,3 +18,4 @@ class RunContext:
     sampling_world: World  # for whichever thread is sampling
     run: RunFolder
     judge: Judge | None = None
+    teacher: Teacher | None = None

@@ -21,6 +21,7 @@ from mmrl.datasets.loading import limited, load_for
 from mmrl.datasets.splits import contents, hold_out, own_content, shared_images
 from mmrl.datasets.table_reading import is_library_dataset
 from mmrl.datasets.trusted import trusted_samples
+from mmrl.datasets.unlabelled import Unlabelled
 from mmrl.errors import RunError, ScorerError, UserError
 from mmrl.plugins import code_digest
 from mmrl.records.sample import Sample
@@ -81,7 +82,7 @@ def load_plan_data(plan: Plan, generated: Path) -> list[list[TaskData]]:
     for stage, config in enumerate(plan.stages):
         earlier, entries = list(loaded.values()), []
         for index, (name, settings) in enumerate(zip(config.dataset_names, config.data, strict=True)):
-            key = name + settings.model_dump_json(exclude={"weight"})
+            key = name + settings.model_dump_json(exclude={"weight"}) + str(_takes_unlabelled(config))
             if key not in loaded:
                 where = f"data.{index}.{{}}" + (f" of stage {stage}" if plan.stages[1:] else "")
                 loaded[key] = _load(name, settings, config, generated, where)
@@ -212,6 +213,10 @@ def on_disk(settings: DatasetSettings, name: str, side: str, seed: int, generate
     return source.model_copy(update={"path": str(path), "generate": None, "mislabel": None})
 
 
+def _takes_unlabelled(config: Config) -> bool:
+    return config.train.objective.advantage == "none"
+
+
 def _load(name: str, settings: DatasetSettings, config: Config, generated: Path, where: str) -> TaskData:
     """`where` names the dataset's keys in a message, with a gap for the side."""
     rubric, deadline = Rubric(settings), config.media.decode_seconds
@@ -223,20 +228,20 @@ def _load(name: str, settings: DatasetSettings, config: Config, generated: Path,
             raise UserError(f"{source.path}: does not exist ({where.format(side)})")
         return source
 
-    train = Dataset([])
-    if settings.train:
-        train = load_for(rubric, found("train"), "train", deadline)
-    held_out: dict[str, Dataset] = {}
-    eval_source, remaining = None, 1.0  # the share of train that no holdout has taken
     sides: dict[Purpose, Source | None] = {"eval": settings.eval, "test": settings.test}
-    for side, source in sides.items():
-        if source and source.holdout:
-            split_seed = source.seed or 0  # not the run's, so that runs with different seeds stay comparable
-            train.samples, samples = hold_out(train.samples, source.holdout / remaining, split_seed)
-            held_out[str(side)], remaining = Dataset(limited(samples, source)), remaining - source.holdout
-        elif source:
-            held_out[str(side)] = load_for(rubric, source := found(str(side)), side, deadline)
-            eval_source = source if side == "eval" else eval_source
+    holdouts = {str(side): source for side, source in sides.items() if source and source.holdout}
+    own: dict[Purpose, Source] = {side: found(str(side)) for side in sides if sides[side] and side not in holdouts}
+    train_source, eval_source = settings.train and found("train"), own.get("eval")
+    held_out = {str(side): load_for(rubric, source, side, deadline) for side, source in own.items()}
+    unlabelled = None
+    if _takes_unlabelled(config) and not holdouts:
+        unlabelled = Unlabelled.like(held_out["eval"].samples if "eval" in held_out else (), rubric.task)
+    train = load_for(rubric, train_source, "train", deadline, unlabelled=unlabelled) if train_source else Dataset([])
+    remaining = 1.0  # the share of train that no holdout has taken
+    for side, source in holdouts.items():
+        share, split_seed = source.holdout or 0, source.seed or 0  # not the run's seed, so that runs stay comparable
+        train.samples, samples = hold_out(train.samples, share / remaining, split_seed)
+        held_out[side], remaining = Dataset(limited(samples, source)), remaining - share
     for part, dataset in {"train": train, **held_out}.items():
         for flaw, count in dataset.flaws.items():
             say(f"{name} ({part}): {flaw}: {count}")

@@ -56,7 +56,7 @@ def with_default_method(plan: Plan, data: Sequence[TaskData], family: Family, st
 def with_imitation_rates(plan: Plan, family: Family) -> Plan:
     """Imitation takes a far higher rate than the schema's, which a stored config keeps by its `lr: null`."""
     for index, config in enumerate(plan.stages):
-        if config.train.imitates and "lr" not in config.train.model_fields_set:
+        if config.train.method == "sft" and "lr" not in config.train.model_fields_set:
             plan = plan.with_left_out(index, _imitation(config, family, config.train.steps))
     return plan
 

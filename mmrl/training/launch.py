@@ -38,6 +38,7 @@ from mmrl.training.method import build_parts
 from mmrl.training.preflight import check_memory, check_sharding, prepare
 from mmrl.training.result import TrainingResult
 from mmrl.training.signals import stop_on_signal
+from mmrl.training.teacher import Teacher
 from mmrl.training.trainer import Callback, Track, Trainer
 
 WEIGHT_STEPS_WORTH_COMPILING = 3e11  # 100 steps of a 3B model
@@ -66,6 +67,7 @@ def run_training(plan: Plan, accept_edits: bool = False, callbacks: Sequence[Cal
         held.callback(close_tasks, [entry for entries in data for entry in entries])
         if wants_shards:
             check_sharding(plan, family)
+        teacher = _teacher(plan, run, device)  # first, so that only what it leaves counts as free
         wants_shards = check_memory(prepared, device, world, run.views, wants_shards)
         judge = _judge(plan, run)
         if judge:
@@ -111,9 +113,9 @@ def run_training(plan: Plan, accept_edits: bool = False, callbacks: Sequence[Cal
         )
         track = held.enter_context(_tracking(plan, device))
         with stop_on_signal(is_alone=world.size == 1) as stop, _explaining_memory():
-            Trainer(plan, RunContext(policy, sampler, world, sampling_world, run, judge), track, stop, callbacks).train(
-                data, resumed
-            )
+            Trainer(
+                plan, RunContext(policy, sampler, world, sampling_world, run, judge, teacher), track, stop, callbacks
+            ).train(data, resumed)
             world.on_main(run.write_final)
             world.on_main(lambda: run.prune(plan.stages[-1].train.keep_checkpoints))
         gains = world.gather(world.on_main(lambda: held_out_gains(plan, data, family, run)))[0] or []
@@ -188,6 +190,14 @@ def _judge(plan: Plan, run: RunFolder) -> Judge | None:
         say("The judge is not asked, as no stage has a reward that needs one.")
         return None
     return Judge(settings, plan.stages[-1].media, run.judge)
+
+
+def _teacher(plan: Plan, run: RunFolder, device: torch.device) -> Teacher | None:
+    if any(stage.train.objective.distill for stage in plan.stages):
+        return Teacher(plan, device, run.views)
+    if plan.stages[0].teacher:  # fine, in a comparison
+        say("The teacher is not asked, as no stage distils.")
+    return None
 
 
 def check_trackers(names: list[str]) -> None:

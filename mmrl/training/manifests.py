@@ -1,11 +1,11 @@
 """What a checkpoint records of its training data, so that its model can be asked in the same way."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mmrl.config.schema import Config, TaskSettings, TurnSettings
+from mmrl.datasets.unlabelled import constant
 from mmrl.models.manifest import Manifest, TrainedTask, Wording, manifest_of, short_name
 from mmrl.plugins import absolute_name
 from mmrl.records.sample import IMAGE_MARK, Message, Sample
@@ -38,11 +38,11 @@ def _trained_task(entry: TaskData, harness: Harness) -> TrainedTask:
     settings["tools"] = settings["tools"] and list(map(absolute_name, settings["tools"]))
     samples = entry.train.samples
     constants = {
-        "question": _constant(sample.question for sample in samples),
-        "options": _constant(sample.options for sample in samples) or [],
-        "labels": _constant(sample.label_set for sample in samples) or [],
-        "fields": _constant(map(entry.rubric.task.prompt_fields, samples)) or {},
-        "history": _constant(map(_text_history, samples)) or _constant(map(_system_message, samples)) or [],
+        "question": constant(sample.question for sample in samples),
+        "options": constant(sample.options for sample in samples) or [],
+        "labels": constant(sample.label_set for sample in samples) or [],
+        "fields": constant(map(entry.rubric.task.prompt_fields, samples)) or {},
+        "history": constant(map(_text_history, samples)) or constant(map(_system_message, samples)) or [],
     }
     trained = TrainedTask(dataset=entry.name, settings=TaskSettings(**settings), **constants)
     return trained.model_copy(update={"wording": _wording(entry, trained, harness)})
@@ -76,8 +76,3 @@ def _text_history(sample: Sample) -> Sequence[Message]:
 
 def _system_message(sample: Sample) -> Sequence[Message]:
     return [message for message in sample.history[:1] if message.role == "system"]
-
-
-def _constant(values: Iterator[Any]) -> Any:
-    first = next(values)
-    return first if all(value == first for value in values) else None

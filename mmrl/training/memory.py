@@ -120,7 +120,7 @@ def estimate(
             sampling += at_once * (1 + width) * state_bytes(model.config, size)
             is_packed = size == 4 and bool(config.model.lora) and rollout.max_new_tokens >= TOKENS_WORTH_PACKING
             stored += 2 * weights.language * is_packed
-    optimizer = 4 * weights.trained * (3 if config.train.objective.kl else 2) / shards
+    optimizer = 4 * weights.trained * (3 if config.train.objective.needs_reference else 2) / shards
     return Memory(stored, optimizer, learning, sampling, bool(config.staleness))
 
 

@@ -15,6 +15,7 @@ from mmrl.rollout.harness import Harness
 from mmrl.sequences.episode import Group
 from mmrl.training.data import TaskData
 from mmrl.training.scored_group import ScoredGroup
+from mmrl.training.teacher import Teacher
 
 MAX_FAILED_STEPS = 3  # in a row, of an environment or a judge, before a run that would learn nothing stops
 
@@ -34,6 +35,7 @@ class StepContext:
     roll_out: Callable[[list[Group]], None]  # samples the episodes of further groups
     grade: Callable[[list[ScoredGroup]], None]  # grades the episodes and controls that have joined these groups
     group_count: int = 0  # so far, on all ranks
+    teacher: Teacher | None = None
 
 
 @dataclass

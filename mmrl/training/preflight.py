@@ -58,7 +58,7 @@ def prepare(plan: Plan, generated: Path, views: Path, may_add_stage: bool = Fals
             _check_no_calls_are_dropped(entries)
         family.limit_media(config.media)
         lengths = [
-            AnswerLengths(family, rubric, dataset.samples)
+            AnswerLengths(family, rubric, dataset.samples, bool(config.train.objective.preference))
             for entry in entries
             for rubric, dataset in (
                 (entry.rubric, entry.train),

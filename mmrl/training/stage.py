@@ -43,7 +43,7 @@ class Stage:
         family.limit_media(config.media)
         context.policy.begin_stage(config)
         context.sampler.begin_stage(config)
-        self._learner = Learner(context.policy, config, context.world)
+        self._learner = Learner(context.policy, config, context.world, teacher=context.teacher)
         harness = stage_harness(family, config, views)
         self._eval_harness = Harness(family, config.rollout, "eval", views)
         self.manifest = stage_manifest(config, data, self._eval_harness)

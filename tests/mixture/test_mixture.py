@@ -17,7 +17,7 @@ from helpers import (
 )
 
 import mmrl
-from mmrl.config.schema import MixtureSettings
+from mmrl.config.mixture import MixtureSettings
 from mmrl.training.collect.prompts import Arm, Mixture, Outcome
 from mmrl.training.method import load_plan
 

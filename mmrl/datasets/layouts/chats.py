@@ -49,7 +49,7 @@ def solution(value: Any) -> Fields:
 
 def chat_records(turns: Any, row: Fields, folder: str) -> list[Fields]:
     """A record for each answered question, or for the last alone if the row has its answer or it has none yet."""
-    turns, stated = _as_turns(turns, "user"), _stated_answer(row)
+    turns, stated = as_turns(turns, "user"), _stated_answer(row)
     if row.get("label") is False and turns and _role(turns[-1]) == "assistant":
         return [{LEFT_OUT: "reply that is labelled as bad, left out", **kept(row, "id")}]
     if isinstance(stated, str) and "<bbox>" in stated and row.get("objects"):  # its placeholders are filled in turn
@@ -74,7 +74,15 @@ def chat_records(turns: Any, row: Fields, folder: str) -> list[Fields]:
         record |= solution(messages[place + 1].content) if messages[place + 1 :] else {}
         record |= ({} if stated is None else solution(stated)) | kept(row, "id width height image_index split")
         records.append(record | {"id": f"{row['id']}-{number}"} if asked[1:] and "id" in record else record)
+    if rejected := row.get("rejected_response"):  # ms-swift's
+        records[-1]["rejected"] = rejected
     return records
+
+
+def reply_text(turn: Fields) -> Any:
+    content = turn["value"] if "value" in turn else turn["content"]
+    is_parts = isinstance(content, list) and content and isinstance(content[0], dict) and "type" in content[0]
+    return "".join(_part(part, {}) for part in content) if is_parts else content
 
 
 def _stated_answer(row: Fields) -> Any:
@@ -118,7 +126,7 @@ def _messages(turns: list[Fields]) -> tuple[list[Message], dict[str, list[Any]]]
     return messages, inline
 
 
-def _as_turns(value: Any, role: str) -> list[Fields]:
+def as_turns(value: Any, role: str) -> list[Fields]:
     turns = structured(value)
     is_chat = isinstance(turns, list) and all(isinstance(turn, dict) for turn in turns)
     return list(turns) if is_chat else [{"role": role, "content": value}]
@@ -186,8 +194,8 @@ def _moved(path: str, folder: str) -> str:
 @table_layout("prompt", "prompt", accepts=lambda row: "question" not in row, boxes="xyxy")
 def prompt(row: Fields, folder: str) -> Iterator[Fields]:
     """TRL's and verl's layout. Their reward functions read further columns, so those are kept."""
-    reply = _as_turns(row["completion"], "assistant") if row.get("completion") else []
-    records = chat_records([*_as_turns(row["prompt"], "user"), *reply], row, folder)
+    reply = as_turns(row["completion"], "assistant") if row.get("completion") else []
+    records = chat_records([*as_turns(row["prompt"], "user"), *reply], row, folder)
     read = ("prompt", "completion", "images", "videos", "system", "objects", *ANSWER_COLUMNS)
     yield {key: value for key, value in row.items() if key not in read} | records[-1] | kept(row, "id")
 

@@ -1,6 +1,6 @@
 """Every layout. The first that recognises a source is taken, so the more specific come first."""
 
-from mmrl.datasets.layouts import chats, general_vqa, gui, label_studio, object_tables, questions, videos
+from mmrl.datasets.layouts import chats, general_vqa, gui, label_studio, object_tables, preferences, questions, videos
 from mmrl.datasets.layouts.base import FolderLayout, TableLayout
 from mmrl.datasets.layouts.coco import COCO
 from mmrl.datasets.layouts.cvat import CVAT
@@ -36,6 +36,7 @@ TABLE_LAYOUTS = (
     gui.android_control,
     gui.gui_r1,
     gui.se_gui,
+    preferences.preference,
     chats.conversations,
     chats.messages,
     chats.mm_eureka,

@@ -153,7 +153,7 @@ def _optimizer_bytes(policy: Policy, plan: Plan) -> int:
     for stage in plan.stages:
         policy.set_train_vision(stage.model.train_vision)
         trained = sum(local_shard(weight).nbytes for weight in policy.trainable().values())
-        to_come = max(to_come, trained * (3 if stage.train.objective.kl else 2))
+        to_come = max(to_come, trained * (3 if stage.train.objective.needs_reference else 2))
     return to_come
 
 

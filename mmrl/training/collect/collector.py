@@ -93,6 +93,7 @@ class Collector:
             self._context.judge,
             partial(self._roll_out, sampling),
             partial(grade_new_episodes, harness=self._harness),
+            teacher=self._context.teacher,
         )
         for entry in self._data:
             entry.rubric.functions.state = TrainerState(number - 1, self._total_steps)

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from mmrl import files
-from mmrl.config.schema import Config, MixtureSettings
+from mmrl.config.mixture import MixtureSettings
+from mmrl.config.schema import Config
 from mmrl.errors import UserError, brief, suggestion
 from mmrl.records.sample import Sample
 from mmrl.runs.checkpoints import MIXTURE_FILE

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 
@@ -16,18 +16,20 @@ from mmrl.models.policy import Policy
 from mmrl.models.prompt import Prompt
 from mmrl.objectives.losses import entropy_floor
 from mmrl.objectives.objective import build_objective
+from mmrl.objectives.preference import gains
 from mmrl.objectives.tokens import Tokens, Totals
 from mmrl.parallel.world import World
 from mmrl.sequences.distribution import Distribution
-from mmrl.sequences.episode import GOLD, Group, TrainSequence, Turn
-from mmrl.sequences.forward import SharedPass
+from mmrl.sequences.episode import GOLD, Group, TrainSequence, Turn, by_prompt
 from mmrl.sequences.micro_batches import MicroBatch, token_counts
-from mmrl.sequences.plain_pass import PlainPass, cut_at_pictures
+from mmrl.sequences.passes import forward_pass
+from mmrl.sequences.plain_pass import cut_at_pictures
 from mmrl.training.learn.balance import balanced
 from mmrl.training.learn.gap import GapGuard
 from mmrl.training.learn.measures import SUMS, Measured, Sums, gaps_of, measured, pass_sums
 from mmrl.training.learn.optimizer import Optimizer
 from mmrl.training.learn.planner import Choice, PassPlanner
+from mmrl.training.teacher import Teacher
 
 
 @dataclass
@@ -61,7 +63,14 @@ class MiniBatch:
 class Learner:
     """One stage's learning. Every rank calls each method, with or without groups."""
 
-    def __init__(self, policy: Policy, config: Config, world: World, optimizer: Optimizer | None = None) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        config: Config,
+        world: World,
+        optimizer: Optimizer | None = None,
+        teacher: Teacher | None = None,
+    ) -> None:
         self._policy = policy
         self._config = config
         self._world = world
@@ -70,7 +79,11 @@ class Learner:
         if not config.train.imitates:
             rollout, stop_ids = config.rollout, policy.family.chat.stop_ids
             self.distribution = Distribution(rollout.temperature, policy.banned_ids, stop_ids, rollout.min_new_tokens)
-        self.forward = SharedPass(policy.backbone) if policy.backbone else PlainPass(policy)
+        self.forward = forward_pass(policy)
+        self._divergences = None
+        if teacher and (settings := self.objective.settings).distills_vocabulary:
+            beta = 1 if settings.distill_beta is None else settings.distill_beta
+            self._divergences = partial(teacher.divergences, distribution=self.distribution, beta=beta)
         self.optimizer = optimizer or Optimizer(policy, config.train, world)
         self._planner = PassPlanner(policy, config, world, self.optimizer)
         self._guard = GapGuard()
@@ -110,9 +123,10 @@ class Learner:
 
     def prepare(self, groups: Sequence[Group], step: int = 0) -> tuple[list[MicroBatchState], Totals, bool]:
         """The passes to run here, the whole batch's counts, and whether any rank has a gradient to give."""
-        useful = [Group(group.prompt, list(filter(self._counts, self._sequences(group)))) for group in groups]
+        apart = [part for group in groups for part in by_prompt(group)]
+        useful = [Group(group.prompt, list(filter(self._counts, self._sequences(group)))) for group in apart]
         passes, any_gradient = self._passes(balanced(useful, self._world))
-        if self.objective.settings.kl:
+        if self.objective.settings.needs_reference:
             with torch.no_grad(), self.optimizer.at_reference():
                 for micro in passes:
                     micro.reference_logprobs = self._scores(micro)
@@ -168,9 +182,11 @@ class Learner:
 
     def _gradient(self, passes: list[MicroBatchState], totals: Totals) -> Sums:
         """Gradient accumulation over the micro-batches, and the sum over ranks. Smaller passes may replace these."""
+        totals = self._with_gains(passes, totals, self._world)
         while (sums := self._accumulate(passes, totals)) is None:
             self._policy.model.zero_grad()  # part of the failed pass's gradient has been added
             passes[:] = _regrouped(passes, self._planner.plan_smaller([g for micro in passes for g in micro.groups]))
+            totals = self._with_gains(passes, totals, World())
         self.optimizer.sum_gradients()
         return dict(zip(SUMS, self._world.all_reduce([float(sums[name]) for name in SUMS]), strict=True))
 
@@ -184,10 +200,23 @@ class Learner:
                 loss = self.objective.loss(tokens, totals)
                 loss.backward()
                 sums["tokens"] += token_counts(micro.groups)[0] * micro.counts
-                for name, value in {"loss": loss.detach(), **pass_sums(tokens, self.objective)}.items():
+                for name, value in {"loss": loss.detach(), **pass_sums(tokens, totals, self.objective)}.items():
                     sums[name] += value.double()
             return sums
         return None
+
+    @torch.no_grad()
+    def _with_gains(self, passes: Sequence[MicroBatchState], totals: Totals, world: World) -> Totals:
+        """If the sides of any pair are in different passes, a pass without gradient tells each of the other."""
+        if not self.objective.preference:
+            return totals
+        sides = [{episode.side for episode in micro.episodes} for micro in passes]
+        if not any(world.gather(any(side and side.other not in own for own in sides for side in own))):
+            return totals
+        found = dict(totals.gains)
+        for tokens in map(self._tokens, passes):
+            found |= {side: gain for side, gain in zip(tokens.sides, gains(tokens).tolist(), strict=True) if side}
+        return replace(totals, gains={side: gain for of_rank in world.gather(found) for side, gain in of_rank.items()})
 
     def _is_imitated(self, episode: TrainSequence) -> bool:
         return self.objective.imitation is not None and episode.origin == GOLD
@@ -201,9 +230,17 @@ class Learner:
         episodes = [episode for group in groups for episode in group.episodes]
         imitated = [episode.trained_tokens for episode in episodes if self._is_imitated(episode)]
         tokens = sum(part.trained_tokens for episode in episodes for part in episode.sequences())
-        sums = self._world.all_reduce([len(episodes) - len(imitated), tokens - sum(imitated), sum(imitated)])
+        chosen = [episode for episode in episodes if episode.side and episode.side.role == "chosen"]
+        counts = {
+            "episodes": len(episodes) - len(imitated),
+            "tokens": tokens - sum(imitated),
+            "imitated_tokens": sum(imitated),
+            "records": len({episode.side.pair[0] for episode in chosen if episode.side}),
+            "chosen_tokens": sum(episode.trained_tokens for episode in chosen),
+        }
+        sums = dict(zip(counts, map(int, self._world.all_reduce(list(counts.values()))), strict=True))
         rollout = self._config.rollout
-        return Totals(int(sums[0]), int(sums[1]), rollout.max_new_tokens * rollout.max_turns, int(sums[2]), step)
+        return Totals(**sums, gains={}, max_new_tokens=rollout.max_new_tokens * rollout.max_turns, step=step)
 
     @torch.no_grad()
     def _find_uncertain(self, passes: Sequence[MicroBatchState], share: float) -> None:
@@ -219,14 +256,17 @@ class Learner:
         for micro, rows in zip(passes, entropies, strict=True):
             micro.is_uncertain = rows >= floor
 
-    def _scores(self, micro: MicroBatchState, with_entropy: bool = False) -> Tensor:
+    def _scores(self, micro: MicroBatchState, with_entropy: bool = False, with_divergence: bool = False) -> Tensor:
+        further = self._divergences if with_divergence else None
         with self._policy.autocast():
-            return self._policy.run(partial(self.forward, micro.groups, self.distribution, with_entropy))
+            return self._policy.run(partial(self.forward, micro.groups, self.distribution, with_entropy, further))
 
     def _tokens(self, micro: MicroBatchState) -> Tokens:
         with_entropy, episodes = bool(self.objective.settings.entropy_bonus), micro.episodes
-        scores, upload = self._scores(micro, with_entropy), self._policy.kernels.upload
-        logprobs = scores[..., 0] if with_entropy else scores
+        scores, upload = self._scores(micro, with_entropy, with_divergence=True), self._policy.kernels.upload
+        logprobs, taught = scores[..., 0] if scores.ndim == 3 else scores, None
+        if self.objective.settings.distill_from == "token" and micro.counts:
+            taught = upload(pad_sequence([episode.teacher_rows for episode in episodes], batch_first=True))
 
         def column(values: Iterable[float]) -> Tensor:
             return upload(list(values), logprobs.dtype)[:, None]
@@ -247,6 +287,9 @@ class Learner:
             kl_weights=column(episode.kl_weight for episode in episodes),
             entropies=scores[..., 1] if with_entropy else None,
             is_uncertain=micro.is_uncertain,
+            teacher_logprobs=taught,
+            divergences=scores[..., -1] if self._divergences else None,
+            sides=[episode.side for episode in episodes],
         )
 
 

@@ -29,7 +29,9 @@ class Optimizer:
         self._weights = policy.trainable()
         self._parts = {name: local_shard(weight) for name, weight in self._weights.items()}
         self._adam = torch.optim.AdamW(self._parts.values(), weight_decay=settings.weight_decay, fused=True)
-        self._reference = {name: part.clone() for name, part in self._parts.items() if settings.objective.kl}
+        self._reference = {
+            name: part.clone() for name, part in self._parts.items() if settings.objective.needs_reference
+        }
 
     @contextmanager
     def at_reference(self) -> Iterator[None]:

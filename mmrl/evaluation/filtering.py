@@ -1,0 +1,147 @@
+"""`mmrl data sample`: a model's right responses, as records to imitate."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from mmrl import files
+from mmrl.config.schema import OPEN_TASK
+from mmrl.datasets.conversion import as_records
+from mmrl.errors import UserError
+from mmrl.evaluation.asking import Asking, asking_for
+from mmrl.evaluation.engines import Engines
+from mmrl.evaluation.eval_model import EvalModel
+from mmrl.evaluation.job import Job
+from mmrl.evaluation.responses import respond, responses_file
+from mmrl.evaluation.setting_up import set_up
+from mmrl.models.loading import choose_device
+from mmrl.ownership import Ledger
+from mmrl.parallel.world import World, joined
+from mmrl.records.sample import IMAGE_MARK, Sample
+from mmrl.scoring.text import reasoning_text
+from mmrl.scoring.transcript import Exchange, Transcript
+from mmrl.stats.sampled import verdicts
+
+DESCRIBE = "Describe this in detail."
+DESCRIBED = "A picture shows this: {}\n\n{}"
+LEAST_SUPPORT = 0.75  # a description counts if more than this share of the answers from it are right
+
+
+@dataclass(frozen=True)
+class Filtered:
+    count: int  # of the records that were asked
+    solved: int
+    written: int
+    pass_rate: float
+    warnings: list[str]
+    out: str
+    unsolved: str
+
+
+class Attempt(NamedTuple):
+    transcript: Transcript
+    is_right: bool
+
+    @property
+    def length(self) -> int:
+        return sum(len(exchange.response) for exchange in self.transcript.exchanges)
+
+
+def run_filtering(job: Job, reasoner: Asking | None, keep: int, out: Path, unsolved: Path) -> Filtered:
+    samples, task, warnings = job.dataset.samples, job.asking.rubric.task, list[str]()
+    with joined(choose_device(job.asking.model)) as (world, *_):
+        if reasoner:
+            attempts = _through_descriptions(job.asking, reasoner, samples, world, warnings)
+        else:
+            attempts = _attempts(job.asking, samples, world, warnings)
+    thinks = (reasoner or job.asking).rubric.thinks
+    records = as_records(samples, task, out)
+    kept = [list(_kept(record, own, keep, thinks)) for record, own in zip(records, attempts, strict=True)]
+    if world.is_main:
+        Ledger.in_cache().write(out, (files.json_line(record) for own in kept for record in own))
+        Ledger.in_cache().write(unsolved, (files.json_line(r) for r, own in zip(records, kept, strict=True) if not own))
+    if not any(kept):
+        warnings.append("No response was right and whole, so there is nothing to imitate.")
+    rate = fmean(attempt.is_right for own in attempts for attempt in own) if any(attempts) else 0.0
+    return Filtered(len(samples), sum(map(bool, kept)), sum(map(len, kept)), rate, warnings, str(out), str(unsolved))
+
+
+def supported(by_description: Sequence[Sequence[Attempt]]) -> list[Attempt]:
+    """SOPHIA's filter: an answer from a description that often misleads may be right by luck."""
+    return [one for own in by_description if fmean(one.is_right for one in own) > LEAST_SUPPORT for one in own]
+
+
+def _attempts(asking: Asking, samples: Sequence[Sample], world: World, warnings: list[str]) -> list[list[Attempt]]:
+    model = _set_up(asking)
+    warnings += model.make_room_for(samples)
+    transcripts = _responses(model, samples, world)
+    answers, tries = model.graded(samples, transcripts), model.draws.samples
+    warnings += answers.troubles(f"{model.where.name}'s", model.rubric.is_open)
+    rights = verdicts(answers, [model.rubric.metrics(draw.grades, samples) for draw in answers.draws])
+    return [list(map(Attempt, transcripts[n * tries : (n + 1) * tries], own)) for n, own in enumerate(rights)]
+
+
+def _through_descriptions(
+    asking: Asking, reasoner: Asking, samples: Sequence[Sample], world: World, warnings: list[str]
+) -> list[list[Attempt]]:
+    """The model describes each picture several times, and the reasoner answers from each description alone."""
+    if blank := next((sample for sample in samples if not sample.files or sample.history), None):
+        raise UserError(f"{blank.where}: --reasoner needs one question, about pictures or a clip")
+    freely = asking.overrides.model_copy(update={"style": "direct", "template": "{question}", "tools": ["none"]})
+    describing = asking_for(asking.where, OPEN_TASK, {}, freely.model_copy(update={"system": None}), draws=asking.draws)
+    shown = [replace(sample, question=DESCRIBE, answer=None, options=()) for sample in samples]
+    texts, tries = (
+        [said.response.strip() for said in _responses(_set_up(describing), shown, world)],
+        asking.draws.samples,
+    )
+    blind = []
+    for number, text in enumerate(texts):
+        sample = samples[number // tries]
+        question = DESCRIBED.format(text, sample.question or asking.rubric.task.default_question).replace(
+            IMAGE_MARK, ""
+        )
+        blind.append(replace(sample, id=f"{sample.id}/{number % tries}", question=question, images=(), video=None))
+    attempts = _attempts(reasoner, blind, world, warnings)
+    return [supported(attempts[start : start + tries]) for start in range(0, len(attempts), tries)]
+
+
+def _set_up(asking: Asking) -> EvalModel:
+    return set_up(asking, files.cache_folder() / "probes" / "views")
+
+
+def _responses(model: EvalModel, samples: Sequence[Sample], world: World) -> list[Transcript]:
+    """They are kept in the cache with a probe's, so that either command can use the other's."""
+    folder = files.cache_folder() / "probes"
+    model.check(samples)
+    with closing(Engines(world, folder)) as engines:
+        return respond(model, samples, responses_file(model, folder / "answers", samples), engines)
+
+
+def _kept(record: dict[str, Any], attempts: Sequence[Attempt], keep: int, thinks: bool) -> Iterator[dict[str, Any]]:
+    """The record with each of its shortest right responses. Its own label stays the answer."""
+    whole = [one for one in attempts if not any(e.truncated or e.error for e in one.transcript.exchanges)]
+    wrong = (one.transcript.response for one in whole if not one.is_right and one.transcript.is_plain_answer)
+    rejected = next(filter(None, map(str.strip, wrong)), None)
+    solutions: list[dict[str, Any]] = []
+    for attempt in sorted((one for one in whole if one.is_right), key=lambda one: one.length):
+        *calls, last = attempt.transcript.exchanges
+        solution = {"reasoning": reasoning_text(last.response), "tool_calls": list(map(_as_recorded, calls))}
+        if solution not in solutions and (solution["reasoning"] or not thinks):
+            solutions.append(solution)
+    for number, solution in enumerate(solutions[:keep]):
+        fields = (
+            record | solution | {"rejected": rejected, "id": f"{record['id']}/{number}" if number else record["id"]}
+        )
+        yield {key: value for key, value in fields.items() if value or key not in (*solution, "rejected")}
+
+
+def _as_recorded(exchange: Exchange) -> dict[str, Any]:
+    """A tool call in the original's pixels and seconds, so that any model can imitate it."""
+    call, reasoning = exchange.call or {}, reasoning_text(exchange.response)
+    arguments = call.get("arguments", call)
+    if regions := [view["region"] for view in exchange.views if "region" in view and call["tool"] == "zoom"]:
+        arguments = {"bbox": regions[0]} | {key: call[key] for key in ("source",) if key in call}
+    return {"tool": call["tool"], **arguments, **({"reasoning": reasoning} if reasoning else {})}
