@@ -1,23 +1,25 @@
-"""Two questions about clips of four shapes: one that needs their order, and one that any frame answers."""
+"""Two questions about clips of four squares: one that needs their order, and one that any frame answers."""
 
 import random
 from dataclasses import dataclass
 from typing import Literal
 
-from mmrl import Example
+from mmrl import Box, Example
 from mmrl.tasks._clips import SIZE
-from mmrl.tasks._scenes import COLOURS, Shape, paint, scatter
+from mmrl.tasks._scenes import COLOURS, Shape, paint
 from mmrl.tasks.qa import Qa
 
-SIDES = {"small": (110, 140), "large": (170, 200)}
+SIDE, LEFT_EDGES = 140, {"left": (0, 30), "right": (86, 116)}
 
 
 @dataclass
-class FourShapes(Qa):
-    asks: Literal["first", "size"] = "first"
+class FourSquares(Qa):
+    asks: Literal["first", "side"] = "first"
 
     def generate(self, rng: random.Random) -> Example:
-        size, colours = rng.choice(list(SIDES)), rng.sample(list(COLOURS), 4)
-        frames = [paint(rng, [Shape("square", own, *scatter(rng, 1, SIDES[size], SIZE))], SIZE) for own in colours]
-        asked = ("What colour is the first shape?", colours[0]) if self.asks == "first" else ("What size?", size)
+        side, colours, frames = rng.choice(list(LEFT_EDGES)), rng.sample(list(COLOURS), 4), []
+        for colour in colours:
+            x, y = rng.randint(*LEFT_EDGES[side]), rng.randint(0, SIZE.height - SIDE)
+            frames.append(paint(rng, [Shape("square", colour, Box(x, y, x + SIDE, y + SIDE))], SIZE))
+        asked = ("What colour is the first square?", colours[0]) if self.asks == "first" else ("Where is it?", side)
         return Example(*asked, fields={"problem_type": "short"}, video=frames)

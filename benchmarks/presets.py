@@ -23,8 +23,8 @@ COLD_START = (
     "train={method: sft, steps: 200, prompts_per_step: 16, lr: 7.0e-4, warmup_steps: 20, eval_every: 0}",
     "data.0.train.generate=1000",
 )
-LEFT_OUT = ("sft", "t-grpo", "ui-s1", "stable-reinforce", "trust-grpo")
-METHODS = [name for name, preset in PRESETS.items() if name not in LEFT_OUT and not preset.rollout]
+LEFT_OUT = ("t-grpo", "ui-s1", "vision-zero", "distill", "kdrl", "rlfr", "stable-reinforce", "trust-grpo")
+METHODS = [name for name, preset in PRESETS.items() if name not in LEFT_OUT and preset.samples and not preset.rollout]
 COLUMNS = "Method", "Accuracy", "Over `grpo`", "Each seed", "Final length", "Clipped", "Tokens sampled"
 LAST_STEPS = 10
 
@@ -46,7 +46,7 @@ def final_length(run: TrainingResult) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--methods", nargs="+", default=METHODS, help="the first is the baseline")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/presets"))
     arguments = parser.parse_args()
     out = arguments.out.absolute()

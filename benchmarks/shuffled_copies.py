@@ -47,7 +47,7 @@ def real_config(plates: Path, steel: Path, out: Path) -> dict:
         "data": clean + shuffled,
         "rollout": {"group_size": 8, "max_new_tokens": 12},
         "stages": [
-            {"data": few, "train": {"method": "sft", "steps": 36, "prompts_per_step": 4}},
+            {"data": few, "train": {"method": "sft", "steps": 36, "prompts_per_step": 4, "lr": 5e-4}},
             {"train": {"method": "grpo", "steps": 48, "prompts_per_step": 8, "lr": 2e-4, "schedule": "linear"}},
         ],
     }

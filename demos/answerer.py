@@ -46,7 +46,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Draft:
     """One model's work so far."""
 
     task: Task[Any]
@@ -60,7 +60,7 @@ class Progress:
 @dataclass
 class Job:
     request: Request
-    progress: dict[int, Progress] = field(default_factory=dict)  # of BESIDE and OURS
+    progress: dict[int, Draft] = field(default_factory=dict)  # of BESIDE and OURS
     work: Future[None] = field(default_factory=Future)
     followed_at: float = field(default_factory=time.monotonic)
     is_stopped: bool = False
@@ -86,7 +86,7 @@ class Answerer:
         self._submitting = threading.Lock()
         self._models: dict[str, Model] = {}
         self._eval_models: dict[object, EvalModel] = {}
-        self._policies: dict[object, Policy] = {}
+        self._policies: dict[tuple[str, object], Policy] = {}
 
     def submit(self, request: Request) -> str:
         """Returns the ticket of its job."""
@@ -129,10 +129,11 @@ class Answerer:
         _answer(job, OURS, self._fitted(ours, request), policy)
 
     def _drop_outdated(self, model: Model) -> None:
-        """Drop everything loaded once a run has saved other weights, so that memory does not grow."""
+        """Drop a run's weights once it has saved others, so that memory does not grow."""
         known = self._models.setdefault(model.name, model)
         if (known.location, known.run, known.manifest) != (model.location, model.run, model.manifest):
-            self._models, self._eval_models, self._policies = {model.name: model}, {}, {}
+            self._models[model.name], self._eval_models = model, {}
+            self._policies = {key: own for key, own in self._policies.items() if key[0] != known.location}
 
     def _eval_model(self, model: Model, choice: Choice) -> EvalModel:
         if (key := (model.name, choice)) not in self._eval_models:
@@ -164,7 +165,7 @@ def _answer(job: Job, place: int, eval_model: EvalModel, policy: Policy) -> None
     question = question_row("", rubric.task, sample) | {"answer": request.labelled and request.labelled["answer"]}
     system, text, _ = harness.wording(rubric, sample)
     most = request.samples * eval_model.rollout.max_new_tokens * harness.loop.max_turns
-    job.progress[place] = Progress(rubric.task, "\n\n".join(filter(None, (system, text))), most)
+    job.progress[place] = Draft(rubric.task, "\n\n".join(filter(None, (system, text))), most)
 
     def watch(so_far: Transcript) -> None:
         job.go_on()

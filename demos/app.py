@@ -8,7 +8,7 @@ from mmrl.report.page import element
 
 from .evaluation_tab import evaluation
 from .panel import asset, panel
-from .runs_tab import overview, rollouts
+from .runs_tab import overview, rollouts, scores
 from .shelf import Shelf
 from .try_tab import TryTab
 
@@ -24,6 +24,7 @@ def build_page(shelf: Shelf, trying: TryTab) -> gr.Blocks:
             with gr.Tab("Try", id="try"):
                 panel("try", trying.view, shelf.models_stamp, asset("try.js"), trying.ask, trying.follow, trying.stop)
             with gr.Tab("Runs", id="runs"):
+                panel("scores", partial(scores, shelf), shelf.runs_stamp)
                 panel("curves", partial(overview, shelf), shelf.runs_stamp)
                 panel("rollouts", partial(rollouts, shelf), shelf.runs_stamp)
             with gr.Tab("Evaluation"):

@@ -18,6 +18,7 @@ from mmrl.scoring.rollout_log import RolloutLog, is_right
 
 from .form import Form, setting
 from .panel import empty
+from .runs_tab import EVERY_DATASET
 from .shelf import Shelf
 
 SUSPECT, ONE_CLASS = "Suspect labels", "class"
@@ -40,10 +41,13 @@ def evaluation(shelf: Shelf, form: Form) -> Iterator[str]:
         return
     before, after = _compared_steps(run, steps, form)
     progress = {own.dataset: own for own in progress_between(run, before, after)}
-    every = {"": "All datasets"} if len(progress) != 1 else {}
+    every = EVERY_DATASET if len(progress) != 1 else {}
     dataset = form.choice("dataset", "Dataset", every | {name: name for name in progress})
     yield form.controls()
-    yield progress_table([("", own) for name, own in progress.items() if dataset in ("", name)])
+    titled = [("", own) for own in progress.values()]
+    if before not in (None, steps[0]):
+        titled += (("From the run's start", own) for own in progress_between(run, steps[0], after))
+    yield progress_table([(title, own) for title, own in titled if dataset in ("", own.dataset)])
 
     def rows_at(step: int | None) -> list[RolloutLog]:
         return [] if step is None else [row for row in run.rollouts("eval", step) if dataset in ("", row["dataset"])]
@@ -68,7 +72,7 @@ def _compared_steps(run: StoredRun, steps: Sequence[int], form: Form) -> tuple[i
     earlier = [step for step in steps if step < after]
     stage_start = run.stage_starts[run.stage_at(after)]
     start = max((step for step in earlier if step <= stage_start), default=min(earlier, default=None))
-    usual = "None yet" if start is None else f"{start} (the stage's start)"
+    usual = "None yet" if start is None else f"{start}" + " (the stage's start)" * (start == stage_start)
     before = form.choice("before", "Before: step", {"": usual} | {str(step): str(step) for step in earlier})
     form.choice("after", "After: step", {"": f"{steps[-1]} (the latest)"} | {str(step): str(step) for step in steps})
     return int(before) if before else start, after

@@ -86,9 +86,8 @@ class Form:
         return value
 
     def text(self, name: str, label: str, value: str, placeholder: str) -> None:
-        area = Markup(
-            '<textarea name="{}" rows="1" placeholder="{}">\n{}</textarea>'
-        )  # the line break is not part of it
+        # A browser drops the first line break, which must not be the value's own.
+        area = Markup('<textarea name="{}" rows="1" placeholder="{}">\n{}</textarea>')
         self._add(label, area.format(name, placeholder, value))
 
     def paged(self, cases: Sequence[Case], draw: Callable[[Case], str], noun: str) -> Markup:
@@ -101,11 +100,9 @@ class Form:
         drawn = list(map(draw, cases[start : start + PER_PAGE]))
         if not drawn:
             return element("div", "listing", aside(f"No such {noun}."))
-        moves = [
-            setting(text, {"page": str(to)}, enabled=1 <= to <= last)
-            for text, to in (("Previous", page - 1), ("Next", page + 1))
-            if last > 1
-        ]
+        button = Markup('<button type="button" data-move="{}"{}>{}</button>')
+        steps = {"Previous": -1, "Next": 1} if last > 1 else {}
+        moves = [button.format(by, "" if 1 <= page + by <= last else " disabled", text) for text, by in steps.items()]
         count = aside(f"{noun.capitalize()} {start + 1} to {start + len(drawn)} of {len(cases)}")
         top = element("div", "pager", count, key_to(drawn), *[jump] * (last > 1), *moves)
         return element("div", "listing", top, *drawn, element("div", "pager", *moves))
@@ -114,8 +111,8 @@ class Form:
         self._controls.append(element("label", "", element("span", "quiet", label), field))
 
 
-def setting(content: str, values: Mapping[str, str], kind: str = "", name: str = "", enabled: bool = True) -> Markup:
+def setting(content: str, values: Mapping[str, str], kind: str = "", name: str = "") -> Markup:
     """A button that sets some of the form's values. `name` is what a screen reader calls it."""
     named = Markup(' aria-label="{0}" title="{0}"').format(name) if name else ""
-    button = Markup('<button type="button" class="{}" data-set="{}"{}{}>{}</button>')
-    return button.format(kind, json.dumps(values), named, "" if enabled else " disabled", content)
+    button = Markup('<button type="button" class="{}" data-set="{}"{}>{}</button>')
+    return button.format(kind, json.dumps(values), named, content)

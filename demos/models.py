@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mmrl.config.schema import class_name
@@ -58,6 +59,12 @@ class Model:
         for task in (*own_tasks, *task_names()):
             if task not in learned and Choice(task).answers_alone:
                 self.choices[class_name(task)] = Choice(task)
+
+    @property
+    def title(self) -> str:
+        """With its checkpoint, as a run that is training moves on under an answer."""
+        folder = Path(self.location)
+        return f"{self.name} ({folder.name})" if self.run and folder.parent.name == "checkpoints" else self.name
 
     @property
     def base_name(self) -> str:

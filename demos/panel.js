@@ -4,11 +4,12 @@ const form = element.querySelector("form");
 let stamp = null;
 let editing = null; // the field that is being typed in or dragged
 let turn = Promise.resolve(); // updates run in order, each on the form that the last one left
+let pending = {}; // what the user has changed since the form was last drawn
 let isRefreshing = false;
 
 function valuesWith(changes) {
   const data = new FormData(form);
-  return { ...Object.fromEntries([...data.keys()].map((name) => [name, data.getAll(name)])), ...changes };
+  return { ...Object.fromEntries([...data.keys()].map((name) => [name, data.getAll(name)])), ...pending, ...changes };
 }
 
 function edited() {
@@ -25,33 +26,37 @@ async function call(name, data) {
   return reply;
 }
 
-async function show(changes, known) {
-  const reply = await call("show", { values: valuesWith(changes), changed: Object.keys(changes), stamp: known });
+async function show() {
+  const [sent, changed] = [pending, Object.keys(pending)];
+  const reply = await call("show", { values: valuesWith({}), changed, stamp: changed.length ? null : stamp });
   if (reply.error) stamp = null;
-  if (reply.html === undefined) return;
+  if (reply.html === undefined || sent !== pending) return; // drawing it would undo a newer change, which is next
+  pending = {};
   const field = edited();
   const [edit, ...caret] = [field?.value, field?.selectionStart, field?.selectionEnd];
-  [stamp, props.value] = [reply.stamp, reply.html];
+  [stamp, props.drawn] = [reply.stamp, reply.html];
   await Promise.resolve(); // Gradio has now drawn it, but leaves fields as the user set them
   form.reset();
   if (field) field.value = edit;
   if (field?.type === "textarea") field.setSelectionRange(...caret);
 }
 
-function update(changes = {}, known = null) {
-  return (turn = turn.then(() => show(changes, known)));
+function update(changes) {
+  if (changes) pending = { ...pending, ...changes };
+  return (turn = turn.then(show));
 }
 
 async function refresh() {
   if (isRefreshing || edited() || document.hidden || !form.offsetParent) return;
   isRefreshing = true;
-  await update({}, stamp);
+  await update();
   isRefreshing = false;
 }
 
 form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", ({ target }) => {
   if (target.name) editing = target;
+  if (target.type === "range") target.previousElementSibling.value = target.value;
 });
 form.addEventListener("focusout", () => (editing = null));
 form.addEventListener("change", ({ target }) => {
@@ -60,9 +65,10 @@ form.addEventListener("change", ({ target }) => {
   if (target.name) update({ [target.name]: values });
 });
 form.addEventListener("click", async ({ target }) => {
-  const set = target.closest("[data-set]")?.dataset.set;
-  if (!set) return;
-  await update(Object.fromEntries(Object.entries(JSON.parse(set)).map(([name, value]) => [name, [value]])));
+  const { set, move } = target.closest("button")?.dataset ?? {};
+  if (!set && !move) return;
+  const values = set ? JSON.parse(set) : { page: `${Number(valuesWith({}).page[0]) + Number(move)}` };
+  await update(Object.fromEntries(Object.entries(values).map(([name, value]) => [name, [value]])));
   form.querySelector(".listing")?.scrollIntoView();
 });
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from mmrl.errors import UserError
 from mmrl.records.sample import Sample
 from mmrl.scoring.choices import LETTERS
+from mmrl.scoring.rollout_log import RolloutLog
 
 from .answerer import Request
 from .inputs import Example, known_questions, uploaded_sample
@@ -15,6 +16,7 @@ from .models import FREELY, Model
 
 MAX_QUESTION_CHARACTERS = 4000
 TEXT_TASKS = ("qa", "math")  # which a model that was not trained on them may be asked without a picture
+OPEN_QUESTIONS = {"describe", "explain", "what", "why", "how", "who", "is", "are", "does"}  # which ask for no place
 FEW_OPENINGS = 3  # first words, among questions that follow a formula
 
 
@@ -29,20 +31,30 @@ class Question:
     text: str
     options: str
 
+    @property
+    def listed_options(self) -> tuple[str, ...]:
+        return tuple(filter(None, map(str.strip, self.options.splitlines())))
+
+    @property
+    def labelled(self) -> RolloutLog | None:
+        """The example's row. Its label belongs to its own task, question and options."""
+        if not self.example or self.example.entry != self.entry:
+            return None
+        sample = self.example.sample
+        is_unchanged = self.listed_options == sample.options and self.text.split() == sample.question.split()
+        return self.example.row if is_unchanged else None
+
     def request(self, scratch: Path, freely: bool | None, samples: int) -> Request:
         """`freely` leaves out the task's prompt. By default it does so for a question that is unlike the task's."""
         if (length := len(self.text) + len(self.options)) > MAX_QUESTION_CHARACTERS:
             raise UserError(f"the question has {length} characters, over the limit of {MAX_QUESTION_CHARACTERS}")
-        choice, example, text = self.model.choices[self.entry], self.example, self.text.strip()
+        choice, text, options = self.model.choices[self.entry], self.text.strip(), self.listed_options
         sample, usual = self._media(scratch), self.model.usual_question(choice)
-        options = tuple(filter(None, map(str.strip, self.options.splitlines())))
         if len(options) > len(LETTERS):
             raise UserError(f"{len(options)} options are over the limit of {len(LETTERS)}")
-        # An example's label belongs to its own task, question and options.
-        is_unchanged = options == sample.options and text.split() == sample.question.split()
         request = partial(Request, self.model, self.beside_name, self.beside, self.entry, samples)
-        if example and example.entry == self.entry and is_unchanged:
-            return request(choice, sample, labelled=example.row)
+        if self.labelled:
+            return request(choice, sample, labelled=self.labelled)
         if not (text or usual):
             raise UserError("type a question")
         sample = replace(sample, question=text, options=options, label_set=(), extra={})
@@ -67,6 +79,8 @@ class Question:
         choice = self.model.choices[self.entry]
         if choice.dataset is None or self.options.strip():
             return False
+        if ((task := choice.load()).spatial or task.timed) and _opening(self.text) not in OPEN_QUESTIONS:
+            return False  # a phrase names what to find
         rows = known_questions(self.model, scratch).get(self.entry, ())
         known = {self.model.usual_question(choice), *(row.get("worded", row["question"]) for row in rows)}
         openings = set(map(_opening, known)) - {""}

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from mmrl.report.answers import Illustrator, key_to
 from mmrl.report.page import aside, element
 
-from .answerer import BESIDE, OURS, Job, Progress
+from .answerer import BESIDE, OURS, Job, Draft
 
 PICTURE_SIDE = 900
 STOP = Markup('<button type="button" class="stop">Stop</button>')
@@ -21,7 +21,7 @@ def asking(text: str, kind: str = "", **how: str) -> Markup:
 
 def replies(job: Job, is_over: bool) -> Markup:
     progress, request, entry = dict(job.progress), job.request, job.request.entry
-    titles = ({BESIDE: request.beside_name} if request.beside else {}) | {OURS: request.model.name}
+    titles = ({BESIDE: request.beside_name} if request.beside else {}) | {OURS: request.model.title}
     idle = "Stopped." if is_over else "Loading the model…" if job.work.running() and not progress else "Waiting…"
     cards = [_card(title, progress.get(place), idle, is_over) for place, title in titles.items()]
     label = Illustrator({}).label(request.labelled) if request.labelled else ""
@@ -43,7 +43,7 @@ def replies(job: Job, is_over: bool) -> Markup:
     return element("div", "replies" if is_over else "replies running", *parts)
 
 
-def _card(title: str, progress: Progress | None, idle: str, is_over: bool) -> Markup:
+def _card(title: str, progress: Draft | None, idle: str, is_over: bool) -> Markup:
     if progress is None:
         return _blank(title, aside(idle))
     illustrator = Illustrator({"": progress.task}, side=PICTURE_SIDE)

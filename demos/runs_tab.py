@@ -24,17 +24,20 @@ EVERY_DATASET = {"": "All datasets"}
 ANSWERS_PER_VISIT = 4
 
 
+def scores(shelf: Shelf, form: Form) -> Iterator[str]:
+    """A panel of their own, as an interval for AP can take seconds."""
+    for run in (runs := shelf.runs()).values():
+        yield from [heading(run.name, 3)] * (len(runs) > 1)
+        yield progress_table(list(progress_by_stage(run)))
+        yield from diagnoses(run)
+
+
 def overview(shelf: Shelf, form: Form) -> Iterator[str]:
     if not (runs := shelf.runs()):
         yield empty(shelf.absence)
         return
-    several = len(runs) > 1
-    chosen = [runs[name] for name in (form.ticks("shown", list(runs)) if several else runs)]
+    chosen = [runs[name] for name in (form.ticks("shown", list(runs)) if len(runs) > 1 else runs)]
     yield form.controls()
-    for run in chosen:
-        yield from [heading(run.name, 3)] * several
-        yield progress_table(list(progress_by_stage(run)))
-        yield from diagnoses(run)
     yield curves(chosen, shelf.colours) if chosen else aside("Choose a run.")
 
 
@@ -53,9 +56,8 @@ def _last_step(run: StoredRun) -> int:
 
 
 def _one_step(run: StoredRun, form: Form) -> Iterator[str]:
-    taught = (
-        row["step"] for row in reversed(run.metrics()) if row["method"] != "sft" and row.get("tied_groups", 1) < 1
-    )
+    sampled = (row for row in reversed(run.metrics()) if not run.stages[row["stage"]].train.imitates)
+    taught = (row["step"] for row in sampled if row.get("tied_groups", 1) < 1)
     step = form.number("step", "Step", _last_step(run), next(taught, _last_step(run)), slider=True)
     stage, illustrator = run.stages[run.stage_at(step)], Illustrator(run.tasks_at(step), run.locate)
     trained = {name: name for name, dataset in zip(stage.dataset_names, stage.data, strict=True) if dataset.train}
@@ -104,6 +106,8 @@ def _one_prompt(run: StoredRun, form: Form) -> Iterator[str]:
     if points := [(step, mean) for step, mean in means.items() if mean is not None]:
         first = min(visits)
         asked = Illustrator(run.tasks_at(first), run.locate).asked(visits[first][0])
-        chart = line_chart("This prompt's mean reward", ("Step", "reward"), {"": points})
-        yield element("section", "case followed", asked, element("div", "charts large", chart))
+        chart = element(
+            "div", "charts large", line_chart("This prompt's mean reward", ("Step", "reward"), {"": points})
+        )
+        yield element("section", "case followed", asked, chart if points[1:] else aside("Only one step drew it."))
     yield form.paged(list(visits), visit, "visits")

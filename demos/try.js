@@ -8,10 +8,11 @@ function dropAnswers() {
 }
 
 async function ask(how) {
+  const own = { freely: how.freely ?? asking?.freely ?? [] }; // holds until the form changes
   dropAnswers();
-  const own = (asking = {});
+  asking = own;
   await turn;
-  let reply = await call("ask", { values: valuesWith(how) });
+  let reply = await call("ask", { values: valuesWith({ ...how, freely: own.freely }) });
   own.ticket = reply.ticket;
   for (let count = 0; asking === own; count++) {
     props.answers = reply.html ?? "";
@@ -31,7 +32,8 @@ async function send(input) {
     stored ? sent.files.push(stored.path) : sent.refused.push(file.name);
   }
   input.value = "";
-  await show(sent, null);
+  pending = { ...pending, ...sent };
+  await show();
   if (!asking) props.answers = "";
 }
 
@@ -49,6 +51,6 @@ form.addEventListener("click", ({ target }) => {
   const button = target.closest("button");
   if (button?.matches(".stop")) server.stop(asking.ticket);
   else if (button?.dataset.ask) ask(JSON.parse(button.dataset.ask));
-  else if (button?.matches(".example")) ask({});
+  else if (button?.matches(".example")) ask({ freely: [] });
   else if (button) dropAnswers();
 });

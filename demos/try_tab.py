@@ -22,7 +22,7 @@ from mmrl.scoring.rollout_log import clip_of, question_row
 from .answerer import Answerer
 from .form import Form, Sent, setting
 from .inputs import MAX_UPLOAD_MB, Example, examples_of, uploaded_sample
-from .models import Model
+from .models import FREELY, Model
 from .panel import Reply, empty
 from .question import Question
 from .replies import asking, replies
@@ -72,8 +72,8 @@ class TryTab:
             # A page that has outlived a restart may show what this demo does not have.
             held = {"model": question.model.name, "task": question.entry, "beside": question.beside_name}
             held["example"] = question.example.key if question.example else ""
-            if gone := [name for name, value in held.items() if form.get(name) != value]:
-                raise UserError(f"the demo no longer has this {gone[0].replace('beside', 'model')}. Choose again")
+            if any(form.get(name) != value for name, value in held.items()):
+                raise UserError("the demo no longer has this model, task or example. Choose again")
             freely = {"yes": True, "no": False}.get(form.get("freely"))
             samples = GROUP if form.get("samples") == str(GROUP) else 1
             return self.follow(self._answerer.submit(question.request(self._scratch, freely, samples)))
@@ -98,9 +98,9 @@ class TryTab:
         return {}
 
     def _read(self, form: Form, models: Mapping[str, Model]) -> Question:
-        if form.changed("model"):
-            form.forget("beside", "task")
         model = models[form.choice("model", "Model", list(models))]
+        if form.changed("model"):  # its own base and tasks come first, unless the user has declined them
+            form.forget(*(name for name in ("beside", "task") if form.get(name) not in (NOTHING, FREELY)))
         others = {name: other.location for name, other in models.items() if other is not model}
         besides = ({model.base_name: model.base} if model.base else {}) | others
         beside = form.choice("beside", "Beside it", [*besides, NOTHING])
@@ -121,8 +121,8 @@ class TryTab:
         for name in form.all("refused"):
             yield notice(f"{name} could not be uploaded. The limit is {MAX_UPLOAD_MB} MB.")
         if question.example:
-            task = question.model.choices[question.example.entry].load()
-            yield Illustrator({question.example.row["dataset"]: task}).media(question.example.row)
+            row, task = question.example.row, question.model.choices[question.example.entry].load()
+            yield Illustrator({row["dataset"]: task} if question.labelled else {}).media(row)
         elif question.files:
             try:
                 dataset = Dataset([sample := uploaded_sample(question.files, self._scratch)])

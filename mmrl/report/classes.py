@@ -1,7 +1,7 @@
 """An evaluation's answers by class: how each class fares, and which are taken for which."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -24,7 +24,7 @@ class Classed:
     """One sample's answers, the latest last."""
 
     rows: Sequence[RolloutLog]
-    labels: Sequence[str] = ()  # its class; or those of the objects or fields in its label
+    labels: Sequence[str] = ()  # its class, or that of all the objects in its label
     answered: str | None = None  # the class of the latest answer, where answers are classes
 
 
@@ -34,7 +34,8 @@ def classed(task: Task[Any] | None, rows: Sequence[RolloutLog]) -> Classed:
     try:
         sample = with_label(task, asked_sample(row := rows[-1]), row)
         if (label := task.class_of(sample.answer, sample)) is None:
-            return Classed(rows, sorted(set(task.labels(sample))))
+            names = set(task.labels(sample))  # with several, a verdict on the whole says nothing of any one
+            return Classed(rows, list(names) if len(names) == 1 else ())
         given = None if row["prediction"] is None else task.class_of(prediction_of(task, sample, row), sample)
     except Exception:  # a task may need a field that the row does not have
         return Classed(rows)
@@ -42,12 +43,12 @@ def classed(task: Task[Any] | None, rows: Sequence[RolloutLog]) -> Classed:
 
 
 def class_results(cases: Sequence[Classed], titles: Sequence[str], link: Link) -> list[str]:
-    """Each class's share of right answers. Nothing where most labels occur once, as texts do."""
+    """Each class's share of right answers."""
     members: dict[str, list[Classed]] = {}
     for case in cases:
         for name in case.labels:
             members.setdefault(name, []).append(case)
-    if not members or (len(members) > MOST_CONFUSED and 2 * len(members) > len(cases)):
+    if not _are_classes(members, cases):
         return []
 
     def shares(own: Sequence[Classed]) -> list[float | str]:
@@ -59,6 +60,7 @@ def class_results(cases: Sequence[Classed], titles: Sequence[str], link: Link) -
         [link(name, name, None), len(members[name]), *shares(members[name])] for name in sorted(shown, key=class_order)
     )
     cut = f" These are the {len(shown)} weakest of {len(members)}." * (len(shown) < len(members))
+    cut += " Samples with several classes, or none, are left out." * any(not case.labels for case in cases)
     return [aside(f"The share of samples that are right, by class.{cut}"), table(["Class", "Samples", *titles], rows)]
 
 
@@ -68,7 +70,7 @@ def confusion(cases: Sequence[Classed], title: str, link: Link) -> list[str]:
     for (label, answered), count in pairs.items():
         totals[label] += count
         errors[label] += count * (label != answered)
-    if not totals or (len(totals) > MOST_CONFUSED and 2 * len(totals) > len(cases)):
+    if not _are_classes(totals, cases):
         return []
     labels = sorted((name for name, _ in errors.most_common(MOST_CONFUSED)), key=class_order)
     for (label, answered), count in pairs.items():
@@ -87,3 +89,8 @@ def confusion(cases: Sequence[Classed], title: str, link: Link) -> list[str]:
     note = f"{title}: labels down, answers across.{' Only the commonest errors are shown.' * is_cut}"
     matrix = table(["", *answers], ([label, *(cell(label, answered) for answered in answers)] for label in labels))
     return [aside(note), element("div", "confusion", matrix)]
+
+
+def _are_classes(names: Sized, cases: Sequence[Classed]) -> bool:
+    """Not where most labels occur once, as texts do."""
+    return 0 < len(names) <= max(MOST_CONFUSED, len(cases) / 2)

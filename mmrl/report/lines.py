@@ -52,7 +52,7 @@ def line_chart(
     """`labels` name the axes. There is a legend unless `colours` are given."""
     hues, bands, lines = colours or palette(lines), bands or {}, {name: own for name, own in lines.items() if own}
     xs, ys = zip(*(point for points in lines.values() for point in points), strict=True)
-    across = _horizontal(max(xs))
+    across = _horizontal(min(xs), max(xs))
     up = _vertical([*ys, *(end for band in bands.values() for _, *ends in band for end in ends)])
 
     def placed(points: Iterable[Sequence[float]]) -> str:
@@ -66,12 +66,11 @@ def line_chart(
     for name, points in lines.items():
         shapes += (stroke.format(kind, hues[name], placed(own)) for kind, own in _strokes(points))
     drawing = Markup('<svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label="{}">{}</svg>')
-    mark = Markup('<span class="mark" style="left: {}%; border-color: {}">{}</span>')
     frame = [
         drawing.format(f"A line chart: {title}", Markup().join(shapes)),
         *(Markup('<span class="x" style="left: {}%">{:,.0f}</span>').format(across.place(x), x) for x in across.ticks),
         *(Markup('<span class="y" style="bottom: {}%">{:.4g}</span>').format(up.place(y), y) for y in up.ticks),
-        *(mark.format(across.place(x), colour, text) for x, text, colour in marks if x < across.high),
+        *_marks(marks, across),
         element("span", "x-label", labels[0]),
         element("span", "y-label", labels[1]),
         *_readings(labels[0], lines, hues, across),
@@ -80,11 +79,20 @@ def line_chart(
     return element("figure", "plot", element("figcaption", "", title), element("div", "frame", *frame), key)
 
 
-def _horizontal(last: float) -> Axis:
-    high = max(last, 1)
-    return Axis(
-        0, high, [x for x in MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, high) if 0 <= x <= high]
-    )
+def _marks(marks: Sequence[Mark], across: Axis) -> Iterator[Markup]:
+    """Each text is cut where the next begins."""
+    shown = sorted(mark for mark in marks if across.low <= mark.x < across.high)
+    edges = [*(across.place(mark.x) for mark in shown), 110]
+    span = Markup('<span class="mark" style="left: {}%; max-width: {:.2f}%; border-color: {}">{}</span>')
+    for mark, (start, end) in zip(shown, itertools.pairwise(edges), strict=True):
+        yield span.format(start, end - start, mark.colour, mark.text)
+
+
+def _horizontal(first: float, last: float) -> Axis:
+    """From the step before the first, which is where its stage starts."""
+    low, high = max(first - 1, 0), max(last, 1)
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(low, high)
+    return Axis(low, high, [x for x in ticks if low <= x <= high])
 
 
 def _vertical(values: Sequence[float]) -> Axis:
@@ -122,9 +130,13 @@ def _readings(label: str, lines: Mapping[str, Points], hues: Mapping[str, str], 
     strip = Markup(
         '<div class="reading" tabindex="-1" style="--from: {}%; --to: {}%; --at: {}%"><p class="{}">{}</p></div>'
     )
-    entry = Markup('<span><i style="background: {}"></i>{}{:.3f}</span>')
+    entry = Markup('<span><i style="background: {}"></i>{}{}</span>')
     for x, ends in zip(xs, itertools.pairwise(edges), strict=True):
         known = {name: own[x] for name, own in values.items() if x in own}
-        entries = (entry.format(hues[name], f"{name}: " * (len(lines) > 1), y) for name, y in known.items())
+        entries = (entry.format(hues[name], f"{name}: " * (len(lines) > 1), _value(y)) for name, y in known.items())
         text, at = Markup().join([element("b", "", f"{label} {x:,.0f}"), *entries]), across.place(x)
         yield strip.format(*ends, at, "left" if at > 50 else "right", text)
+
+
+def _value(y: float) -> str:
+    return f"{y:.2e}" if 0 < abs(y) < 0.01 else f"{y:.3f}"

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from mmrl.runs.logged_answers import question_key
+from mmrl.runs.metrics import main_scores
 from mmrl.runs.stored_run import StoredRun
-from mmrl.scoring.rollout_log import RolloutLog, is_right
+from mmrl.scoring.rollout_log import MetricsRow, RolloutLog, is_right
 from mmrl.scoring.rubric import Grade
 from mmrl.stats.probe import suspicion
 
@@ -22,8 +23,16 @@ def suspects(run: StoredRun, step: int) -> list[str]:
     answers: dict[str, list[RolloutLog]] = {}
     for row in (row for rows in trusted for row in rows):
         answers.setdefault(question_key(row), []).append(row)
-    rated = {key: _suspicion(rows) for key, rows in answers.items() if not is_right(rows[-1])}
+    learned = _learned(next(row for row in run.evaluations() if row["step"] == steps[-1]))
+    contradicted = {key: rows for key, rows in answers.items() if rows[1:] and not is_right(rows[-1])}
+    rated = {key: _suspicion(rows) for key, rows in contradicted.items() if rows[0]["dataset"] in learned}
     return sorted((key for key in rated if rated[key] >= LEAST_SUSPICION), key=lambda key: -rated[key])
+
+
+def _learned(row: MetricsRow) -> set[str]:
+    """The datasets whose score is halfway from the constant answer's to 1. A weaker model is no witness."""
+    scores = {key.split("/")[1]: score for key, score in main_scores(row).items()}
+    return {name for name, score in scores.items() if score >= (1 + (row.get(f"constant/{name}") or 0)) / 2}
 
 
 def _suspicion(rows: Sequence[RolloutLog]) -> float:

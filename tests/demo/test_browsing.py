@@ -16,11 +16,14 @@ from selenium.webdriver import Keys
 from showcase import MARKUP
 
 import mmrl
+from mmrl.demos import runs_tab
 from mmrl.media.drawing import Canvas
 from mmrl.media.geometry import Box
 from mmrl.ownership import Ledger
 from mmrl.report.page import write_page
 from mmrl.report.pictures import picture
+from mmrl.runs.stored_run import StoredRun
+from mmrl.runs.suspects import suspects
 
 NAMES = ["red", "green", "blue"]
 MISLABELLED = 3  # a red picture, labelled blue
@@ -87,7 +90,7 @@ def scores_of(run):
 
 
 def test_each_run_and_stage_has_its_score_its_gain_and_the_constant(runs, staged):
-    whole, imitation, reinforcement, *others = table(runs, "#curves .progress")
+    whole, imitation, reinforcement, *others = table(runs, "#scores .progress")
     scores, gain = scores_of(staged), (staged.parent / "summary").read_text()
     assert whole == ["Whole run hue: accuracy, 30 samples", "0 → 40", "0.000 → 0.967", gain, "0.367"]
     assert imitation[0].startswith("Stage 0: sft") and imitation[1:3] == ["0 → 30", f"0.000 → {scores[30]:.3f}"]
@@ -203,6 +206,48 @@ def test_classes_confusions_and_suspect_labels_lead_to_their_pictures(evaluation
         assert f"hue, {MISLABELLED}\n" in evaluation.texts("#changes .case")[0] and evaluation.all("#changes .case img")
 
 
+def test_a_confusion_s_tint_shows_through_its_button(evaluation):
+    looks = evaluation.each(
+        ".confusion button", "[getComputedStyle(e).backgroundColor, getComputedStyle(e).borderWidth]"
+    )
+    assert looks and all(look == ["rgba(0, 0, 0, 0)", "0px"] for look in looks)
+
+
+def test_a_later_stage_s_curve_begins_with_it(runs):
+    plots = "[e.firstChild.innerText, [...e.querySelectorAll('.x, .mark')].map(own => own.innerText)]"
+    runs.click("[name=shown][value=tuned]")
+    runs.shows("#curves .plot", "Held-out"), runs.until(lambda: "where" not in runs.texts("#curves")[0])
+    assert dict(runs.each("#curves .plot", plots))["Reward"] == ["30", "32", "34", "36", "38", "40", "grpo"]
+
+
+def test_quick_changes_all_count_on_a_slow_connection(evaluation):
+    evaluation.choose("changes", "kind", "Still right")
+    evaluation.shows("#changes", "Samples 1 to 4 of ")
+    evaluation.driver.set_network_conditions(latency=500, throughput=-1)
+    try:
+        evaluation.each("#changes .pager:last-child [data-move='1']", "[e.click(), e.click(), e.click()]")
+        evaluation.shows("#changes", "Samples 13 to 16 of ")
+        evaluation.choose("changes", "before", "15"), evaluation.choose("changes", "after", "35")
+        evaluation.shows("#changes", "Step 35 against step 15")
+    finally:
+        evaluation.driver.delete_network_conditions()
+    assert [row[1] for row in table(evaluation, "#changes .progress")] == ["15 → 35", "0 → 35"]
+
+
+def test_a_model_that_has_not_learned_accuses_no_label(staged):
+    run = shutil.copytree(staged, Path("weak"), ignore=shutil.ignore_patterns("final", "checkpoints"))
+    assert len(suspects(StoredRun(run), 40)) == 1
+    rows = read_lines(run / "metrics.jsonl")
+    write_lines(run / "metrics.jsonl", [*rows[:-1], rows[-1] | {"eval/hue/accuracy": 0.6}])
+    assert suspects(StoredRun(run), 40) == []
+
+
+def test_a_fault_in_a_view_is_shown(runs, monkeypatch):
+    monkeypatch.setattr(runs_tab, "groups_of", lambda *_: 1 / 0)
+    runs.type(STEP_BOX, "20" + Keys.ENTER)
+    runs.shows("#rollouts .trouble", "ZeroDivisionError")
+
+
 def test_no_tab_is_wider_than_a_phone(page, address):
     page.open(address, width=390, height=700)
     for tab, part in (("Try", ".example"), ("Runs", "#rollouts .case"), ("Evaluation", ".confusion")):
@@ -247,7 +292,7 @@ def test_a_moved_run_with_markup_in_its_texts(page, showcase):
 def test_a_run_of_the_first_release_opens(page):
     with mmrl.demo(shutil.copytree(ROOT / "tests/stored/run-0.1.0", Path("old"))) as address:
         page.open(address)
-        for tab, panel in (("Runs", "#curves"), ("Evaluation", "#changes")):
+        for tab, panel in (("Runs", "#scores"), ("Evaluation", "#changes")):
             page.tab(tab)
             page.shows(f"{panel} .progress", "counting: accuracy")
 
@@ -312,8 +357,8 @@ def test_an_open_page_follows_a_run_from_its_start_through_a_kill_and_a_resume(p
             page.open(address)
             page.shows("#curves", "The run is checking its data")
             run_to(1, training)
-            page.shows("#curves .progress", "d: accuracy")
-            assert table(page, "#curves .progress")[0][1] == "0" and len(page.all("#curves .dot")) == 1
+            page.shows("#scores .progress", "d: accuracy")
+            assert table(page, "#scores .progress")[0][1] == "0" and len(page.all("#curves .dot")) == 1
             page.tab("Evaluation")
             page.shows("#changes header", "Step 0")
             assert page.chosen("changes", "before") == "None yet" and "fixed" not in page.texts(".tally")[0]

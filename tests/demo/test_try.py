@@ -142,8 +142,20 @@ def test_a_question_unlike_the_trained_ones_gets_neither_their_prompt_nor_their_
         assert "Read as" not in page.texts(".replies")[0] and "Label" not in page.texts(".replies")[0]
         page.click(".replies button", "Ask it as counting")
         page.shows(".prompt", "Describe this picture.\nAnswer with a")
+        page.click("#try .sample")
+        page.one(".replies .vote")
+        assert "Answer with a" in page.texts(".prompt .response")[0]
         page.ask("How many squares?")
         assert page.texts(".prompt .response")[0].startswith("How many squares?\nAnswer with a")
+
+
+def test_a_phrase_is_asked_as_grounding_without_the_example_s_label(opened):
+    opened.example("Find it")
+    assert opened.all(".preview svg.label")
+    opened.ask("the blue patch")
+    assert "Asked within the task's prompt." in opened.texts(".replies")[0] and not opened.all("#try svg.label")
+    opened.ask("Describe it.")
+    assert "Asked as you typed it" in opened.texts(".replies")[0]
 
 
 def test_nothing_old_stays_beside_a_new_picture_or_model(opened, showcase):
@@ -251,6 +263,7 @@ def test_an_example_is_asked_as_in_training_and_at_the_latest_checkpoint(page, s
     with mmrl.demo("run") as address:
         page.open(address)
         assert asked("How many?") == ("How many?\nAnswer with a number.", "step-000001")
+        assert page.texts(".replies header strong")[-1] == "run (step-000001)"
         assert asked("Detect all of these: dog.")[0].startswith("Detect all of these: dog.")
         mmrl.train(tiny_config(data=data, train={"steps": 2}))
         assert asked("Which?") == ("Which?\nA. x\nB. y\nAnswer with the option's letter.", "final")
