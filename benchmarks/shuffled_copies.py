@@ -24,7 +24,7 @@ def real_config(plates: Path, steel: Path, out: Path) -> dict:
     sources = {"plates": plates / "{}.csv", "steel": steel / "ImageSets/Main/{}.txt"}
     rng, clean, shuffled = random.Random(0), [], []
     for name, source in sources.items():
-        train, held_out = (_records(name, str(source).format(side), rng) for side in ("train", "val"))
+        train, held_out = (records_of(name, str(source).format(side), rng) for side in ("train", "val"))
         answers = rng.sample([row["answer"] for row in train], len(train))
         files = {
             "train": train,
@@ -48,12 +48,12 @@ def real_config(plates: Path, steel: Path, out: Path) -> dict:
         "rollout": {"group_size": 8, "max_new_tokens": 12},
         "stages": [
             {"data": few, "train": {"method": "sft", "steps": 36, "prompts_per_step": 4, "lr": 5e-4}},
-            {"train": {"method": "grpo", "steps": 48, "prompts_per_step": 8, "lr": 2e-4, "schedule": "linear"}},
+            {"train": {"method": "grpo", "steps": 48, "prompts_per_step": 8, "lr": 5e-5, "schedule": "linear"}},
         ],
     }
 
 
-def _records(name: str, path: str, rng: random.Random) -> list[dict]:
+def records_of(name: str, path: str, rng: random.Random) -> list[dict]:
     samples = load_dataset(Source(path=path), load_task(ASKING[name]["task"])).samples
     rows = [{"image": str(sample.images[0].path), "answer": sample.answer} for sample in samples]
     return rng.sample(rows, len(rows))

@@ -35,6 +35,7 @@ WORKLOADS = {
     "qwen3.5": Workload(
         "Qwen3.5-0.8B, 32 tokens", tokens=32, side=640, height=480, shape="Qwen3.5-0.8B", sequences_per_pass=4
     ),
+    "distill": Workload("Distilling the 500M, 16 tokens", teacher="HuggingFaceTB/SmolVLM2-500M-Video-Instruct"),
     "cached": Workload("The image cached", cached=True, baseline=None),
     "tied": Workload("The group tied", tied=True, baseline=None),
 }

@@ -20,7 +20,7 @@ def run_mmrl(work: Workload, data: Path, steps: int, shared: bool = True) -> dic
     pictures = work.prompts * (work.frames or bool(work.side))
     for row in rows:
         assert work.least_tokens or row["completion_tokens"] == work.prompts * GROUP * work.tokens
-        assert row["tied_groups"] == work.tied and (work.cached or row["images_encoded"] >= pictures)
+        assert (work.teacher or row["tied_groups"] == work.tied) and (work.cached or row["images_encoded"] >= pictures)
     for path in (output / "rollouts").glob("step-*"):  # equal responses would be learned once
         responses = [(row["group"], row["response"]) for row in map(json.loads, path.read_bytes().splitlines())]
         assert len(set(responses)) == len(responses)
@@ -40,6 +40,8 @@ def run_plain(work: Workload, data: Path, steps: int) -> dict:
 def run_trl(work: Workload, data: Path, steps: int) -> dict:
     images = [{"image": Image.open(path)} for path in sorted(data.parent.glob("images/*"))]
     rows = [{"prompt": [{"role": "user", "content": QUESTION}], **own} for own in images or [{}] * steps * work.prompts]
+    if work.teacher:  # TRL's distillation samples once for each row
+        rows = [row for row in rows for _ in range(GROUP)]
     response_tokens: list[int] = []
 
     def reward(completion_ids: list[list[int]], **_: object) -> list[float]:
@@ -85,7 +87,7 @@ def time_trl(work: Workload, rows: list[dict], reward: Callable, steps: int, fol
     class Stopwatch(transformers.TrainerCallback):
         on_step_begin = on_step_end = mark
 
-    class Trainer(trl.GRPOTrainer):
+    class Trainer(trl.DistillationTrainer if work.teacher else trl.GRPOTrainer):
         def _generate(self, *arguments: object, **keywords: object) -> object:
             sampled = super()._generate(*arguments, **keywords)
             mark()
@@ -102,16 +104,19 @@ def time_trl(work: Workload, rows: list[dict], reward: Callable, steps: int, fol
             "vllm_max_model_length": 4096,
         }
         sampler["generation_kwargs"] = {"min_tokens": least, "logit_bias": dict.fromkeys(banned, -100)}
-    settings = trl.GRPOConfig(
+    config_class, own, signal = trl.GRPOConfig, {"num_generations": GROUP, "beta": work.kl}, reward
+    if work.teacher:
+        signal = transformers.AutoModelForImageTextToText.from_pretrained(work.teacher, dtype=model.dtype)
+        config_class, own = trl.DistillationConfig, {}
+    settings = config_class(
         output_dir=str(folder / "trl"),
         max_steps=steps,
         per_device_train_batch_size=work.sequences_per_pass,
         gradient_accumulation_steps=work.prompts * GROUP // work.sequences_per_pass,
-        num_generations=GROUP,
+        **own,
         max_completion_length=work.tokens,
         **sampler,
         learning_rate=LEARNING_RATE,
-        beta=work.kl,
         use_cpu=work.device == "cpu",
         bf16=work.dtype == "bfloat16",
         activation_checkpointing=work.checkpointing,
@@ -122,7 +127,7 @@ def time_trl(work: Workload, rows: list[dict], reward: Callable, steps: int, fol
     targets = "all-linear" if work.train_vision else r".*(text|language)_model.*_proj(_[a-z]+)?"
     trainer = Trainer(
         model,
-        reward,
+        signal,
         settings,
         train_dataset=datasets.Dataset.from_list(rows),
         processing_class=family.processor,

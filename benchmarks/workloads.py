@@ -32,6 +32,7 @@ class Workload:
     varied: bool = False  # pictures' areas vary by a third around the square's, and their shapes up to 2:1
     frames: int = 0
     kl: float = 0.0
+    teacher: str | None = None  # to distil, in the place of GRPO
     train_vision: bool = False
     cached: bool = False  # every step has the same picture
     tied: bool = False
@@ -50,8 +51,10 @@ class Workload:
 
     def config(self, data: Path, steps: int, output: Path) -> dict:
         model = {"name": self.model, "lora": {"rank": RANK}, "train_vision": self.train_vision}
+        method = {"method": "distill" if self.teacher else "grpo", "lr": LEARNING_RATE, "kl": self.kl}
         return {
             "output": output,
+            "teacher": {"model": self.teacher} if self.teacher else None,
             "model": model | {"device": self.device, "dtype": self.dtype, "compile": self.device == "cuda"},
             "media": {
                 "max_pixels": max(self.side, 64) ** 2 * (2 if self.varied else 1),
@@ -63,7 +66,7 @@ class Workload:
                 "min_new_tokens": self.least_tokens or self.tokens,
                 "max_new_tokens": self.tokens,
             },
-            "train": {"steps": steps, "prompts_per_step": self.prompts, "lr": LEARNING_RATE, "kl": self.kl},
+            "train": {"steps": steps, "prompts_per_step": self.prompts} | method,
         }
 
 

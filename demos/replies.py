@@ -7,7 +7,7 @@ from markupsafe import Markup
 from mmrl.report.answers import Illustrator, key_to
 from mmrl.report.page import aside, element
 
-from .answerer import BESIDE, OURS, Job, Draft
+from .answerer import BESIDE, OURS, Draft, Job
 
 PICTURE_SIDE = 900
 STOP = Markup('<button type="button" class="stop">Stop</button>')

@@ -29,6 +29,9 @@ from .try_tab import TryTab
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 USER, PASSWORD_VARIABLE = "mmrl", "MMRL_DEMO_PASSWORD"
+UNUSED: dict[str, Any] = dict.fromkeys(
+    ("inline", "run_history", "enable_monitoring", "mcp_server", "ssr_mode", "pwa"), False
+)
 # Pictures are part of the page, so Gradio's routes for files and for fetching addresses have no use.
 CLOSED_ROUTES = re.compile(r"/gradio_api/(file|proxy|deep_link|process_recording)")
 
@@ -66,7 +69,7 @@ def serving(
                 footer_links=[],
                 prevent_thread_lock=True,
                 quiet=True,
-                **dict.fromkeys(("inline", "run_history", "enable_monitoring", "mcp_server", "ssr_mode", "pwa"), False),
+                **UNUSED,
             )
         except OSError:
             raise UserError(f"cannot listen on {host}, port {port or 7860}. Choose another with --port.") from None

@@ -134,6 +134,7 @@ def probe(
     task_options: Mapping[str, Any] | None = None,
     samples: int = 8,
     temperature: float | None = None,
+    attention: bool = False,
     **settings: Any,
 ) -> "Probe":
     """Write each record with its `pass_rate` to `out`; beside it, those worth training on and a page of suspects."""
@@ -152,7 +153,7 @@ def probe(
     with working("Starting"):
         from mmrl.evaluation.probing import run_probe
 
-    _warn((found := run_probe(job, paths)).warnings)
+    _warn((found := run_probe(job, paths, attention)).warnings)
     return found
 
 
@@ -197,7 +198,7 @@ def sample(
     with working("Starting"):
         from mmrl.evaluation.filtering import run_filtering
 
-    found = run_filtering(job, theirs and asking_on(target, theirs, reasoning, draws), keep, kept, unsolved)
+    found = run_filtering(job, asking_on(target, theirs, reasoning, draws) if theirs else None, keep, kept, unsolved)
     _warn(found.warnings)
     return found
 

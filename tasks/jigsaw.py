@@ -1,31 +1,24 @@
 """Put a cut-up picture back together. Puzzles are made from any pictures, so no labels are needed."""
 
-import hashlib
-import io
 import random
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from PIL import Image, ImageDraw
-from pydantic import Field
+from PIL import Image
 
 from mmrl.errors import UserError, brief
-from mmrl.files import cache_folder, write_cached
-from mmrl.media.probe import ImageFile
 from mmrl.media.view import View
 from mmrl.records.sample import Sample
 from mmrl.records.tables import structured
 from mmrl.scoring.choices import LETTERS, read_choice, single_choice, with_options
-from mmrl.scoring.task import Example, Flaw, Task
+from mmrl.scoring.task import Example, Task
 from mmrl.scoring.text import stated_answer
 
-from ._scenes import SIZE
+from ._puzzles import Side, cell_size, digest_of, is_plain_picture, puzzle_sample, rings
 
-Side = Annotated[int, Field(ge=1, le=8)]
 # By the signs of the second patch's offset from the first, in rows and in columns.
 RELATIONS = {
     (-1, -1): "above and left",
@@ -37,7 +30,6 @@ RELATIONS = {
     (1, 0): "below",
     (1, 1): "below and right",
 }
-MIN_PATCH_SIDE = 8
 Answer = list[int] | str
 
 
@@ -53,22 +45,13 @@ class Jigsaw(Task[Answer]):
 
     def derive(self, sample: Sample, flaws: Counter[str]) -> Iterable[Sample]:
         """A record that is not a puzzle yet gives one from its image. The image's bytes decide the shuffle."""
-        if len(sample.images) != 1 or (sample.question and sample.answer is not None):
+        if not is_plain_picture(sample):
             return (sample,)
-        digest = sample.image.digest or hashlib.sha256(Path(sample.image.path).read_bytes()).hexdigest()[:32]
-        order = self._order(random.Random(digest))
-        example, name = self._puzzle(order), f"{digest}-{self.rows}x{self.columns}-{self.puzzle}"
-        paths = [cache_folder() / "jigsaw" / f"{name}-{n}.jpg" for n in range(2 if self.puzzle == "pair" else 1)]
-        if not paths[-1].exists():
-            for path, image in zip(paths, self._pictures(sample.image.load(), order), strict=True):
-                content = io.BytesIO()
-                image.save(content, "JPEG", quality=95, subsampling=0)
-                write_cached(path, content.getvalue())
-        images, options = tuple(ImageFile(str(path)) for path in paths), tuple(example.fields.get("options", ()))
-        # Recorded reasoning and zooms are about the uncut image.
-        extra = {key: value for key, value in sample.extra.items() if key not in ("reasoning", "tool_calls")}
-        puzzle = Sample(sample.id, example.question, example.answer, images, options, extra=extra)
-        return (replace(puzzle, file=sample.file, row=sample.row),)
+        order = self._order(random.Random(digest := digest_of(sample.image)))
+        name, count = f"{digest}-{self.rows}x{self.columns}-{self.puzzle}", 2 if self.puzzle == "pair" else 1
+        return (
+            puzzle_sample(sample, self._puzzle(order), name, count, lambda: self._pictures(sample.image.load(), order)),
+        )
 
     def read_answer(self, sample: Sample) -> Answer:
         if sample.options:
@@ -104,12 +87,7 @@ class Jigsaw(Task[Answer]):
         return [" ".join(map(str, sample.answer))]
 
     def generate(self, rng: random.Random) -> Example:
-        """Rings around the centre, whose curves show where each patch belongs."""
-        image = Image.new("RGB", SIZE, "white")
-        centre = (rng.randint(216, 296), rng.randint(216, 296))
-        for radius in range(420, 0, -rng.randint(50, 80)):
-            ImageDraw.Draw(image).circle(centre, radius, tuple(rng.randint(0, 255) for _ in range(3)))
-        order = self._order(rng)
+        image, order = rings(rng), self._order(rng)
         return replace(self._puzzle(order), images=self._pictures(image, order))
 
     def _order(self, rng: random.Random) -> list[int]:
@@ -131,9 +109,7 @@ class Jigsaw(Task[Answer]):
         return Example(question, LETTERS[possible.index(offset)], fields={"options": options})
 
     def _pictures(self, image: Image.Image, order: list[int]) -> list[Image.Image]:
-        width, height = image.width // self.columns, image.height // self.rows
-        if min(width, height) < MIN_PATCH_SIDE:
-            raise Flaw("image too small to cut", f"the image is too small to cut into {self.rows} by {self.columns}")
+        width, height = cell_size(image.size, self.rows, self.columns)
         corners = [(column * width, row * height) for row in range(self.rows) for column in range(self.columns)]
         patches = [image.crop((x, y, x + width, y + height)) for x, y in (corners[index] for index in order)]
         if self.puzzle == "pair":

@@ -26,6 +26,13 @@ PARTS = {
         "batch_scale": "tokens",
     },
 }
+SPYING = {
+    "task": "spy",
+    "task_options": {"players": 3, "rounds": 1},
+    "train": {"generate": 16},
+    "template": "{question}",
+}
+STARTS = {"vrag-rl": "searcher", "vision-zero": "player"}
 NAMES = [*PRESETS, *PARTS]
 
 
@@ -49,6 +56,7 @@ def cold_start(folder):
     mmrl.train(
         tiny_config("tiny-qwen3-vl", folder / "cold", data=guessing(100), train=train, rollout={"max_new_tokens": 24})
     )
+    mmrl.train(tiny_config("tiny-qwen3-vl", folder / "player", data=[SPYING], train=train | {"steps": 20}))
     rows = []
     for colour in COLOURS:
         noise_image(folder / "pages" / f"{colour}.png", seed=len(colour))
@@ -73,6 +81,8 @@ def config_of(name, folder, variant):
             "max_turns": 2,
             "tool_options": {"search": {"folder": str(folder / "pages")}},
         }
+    elif name == "vision-zero":
+        sections["data"] = [SPYING]
     elif name == "ui-s1":
         sections["data"] = [{"task": f"{ROOT / 'tests/wandering_task.py'}:Judged", "train": {"generate": 4}}]
         sections["rollout"] = {"max_turns": 3}
@@ -87,9 +97,7 @@ def config_of(name, folder, variant):
     if name in ("distill", "kdrl", "by-token"):
         sections["teacher"] = {"sees": "answer"} if name == "kdrl" else {"model": "tiny-qwen3-vl"}
     train |= {} if name == "sft" else {"updates_per_batch": 2}
-    return tiny_config(
-        str(folder / ("searcher" if name == "vrag-rl" else "cold")), folder / variant / name, train=train, **sections
-    )
+    return tiny_config(str(folder / STARTS.get(name, "cold")), folder / variant / name, train=train, **sections)
 
 
 if __name__ == "__main__":

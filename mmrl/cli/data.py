@@ -95,6 +95,7 @@ def probe(
     task: o.MaybeTask = None,
     samples: o.Samples = 8,
     temperature: o.Temperature = None,
+    attention: Annotated[bool, Option("--attention", help="Also filter by attention on the labelled box.")] = False,
     task_options: o.TaskOptions = None,
     rewards: o.Rewards = None,
     reward_seconds: o.RewardSeconds = None,
@@ -111,6 +112,7 @@ def probe(
         task_options=o.task_options(task_options),
         samples=samples,
         temperature=temperature,
+        attention=attention,
         reward_seconds=reward_seconds,
         **o.model_settings(shared),
     )

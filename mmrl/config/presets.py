@@ -53,6 +53,8 @@ PRESETS = {
     "dart": Preset(GRPO | {"easy_group_size": 2, "replay_successes": 8}),
     "vrag-rl": Preset(GRPO | {"search_reward": True}, {"tools": ["search", "zoom"], "max_turns": 5}),
     "pixel-reasoner": Preset(GRPO | {"tool_bonus": 0.5}, {"tools": ["zoom"], "max_turns": 4}),
+    "vision-zero": Preset(GRPO | {"self_play": True, "kl": 0.04}),
+    "rlfr": Preset(GRPO | {"flow_reward": 0.01}),
     "distill": Preset(CENTRED | {"advantage": "none", "distill": 1.0}),
     "kdrl": Preset(GRPO | {"aggregation": "token", "distill": 0.1}),
     "dpo": Preset({"preference": 1.0}, samples=False),

@@ -116,7 +116,7 @@ def _check_media_column(sample: Sample) -> None:
     if sample.files:
         return
     for key, value in sample.extra.items():
-        if kind := media_kind(key, value):
+        if key != "pages" and (kind := media_kind(key, value)):  # the harness knows whether those are searched
             advice = f"Map it with --column {kind}={key}"
             if re.search("(?<!file)://", str(value)[:12]):
                 advice = f"Download it, and give the file's path under '{kind}'"

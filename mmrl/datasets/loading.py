@@ -84,7 +84,9 @@ def inspect_dataset(
 
     with _collector_paused():
         needs_media = partial(is_opened, task=task, media=media)
-        dataset = read_dataset(source, purpose, keeps_columns, not isinstance(task, Open), needs_media)
+        dataset = read_dataset(
+            source, purpose, keeps_columns, not isinstance(task, Open), needs_media, task.reads_masks
+        )
         merge_box_rows(dataset, with_questions=task.lists_objects)
         check_ids(dataset, renumbers=isinstance(task, Open))
         if dataset.layout == hf_objects.name and not source.boxes:

@@ -23,11 +23,12 @@ def read_dataset(
     keeps_columns: bool = False,
     has_task: bool = True,
     needs_media: Callable[[Sample], bool] = lambda sample: True,
+    keeps_masks: bool = False,
 ) -> Dataset:
     """The source's samples, with their answers as they stand in the file. Media are fetched only if one lacks them."""
 
     def read(plain: Source) -> Dataset:
-        return _read(Request(plain, purpose, keeps_columns, has_task))
+        return _read(Request(plain, purpose, keeps_columns, has_task, keeps_masks=keeps_masks))
 
     if not source.files or is_data_name(source.path):
         return read(source)

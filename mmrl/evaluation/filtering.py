@@ -93,16 +93,12 @@ def _through_descriptions(
     freely = asking.overrides.model_copy(update={"style": "direct", "template": "{question}", "tools": ["none"]})
     describing = asking_for(asking.where, OPEN_TASK, {}, freely.model_copy(update={"system": None}), draws=asking.draws)
     shown = [replace(sample, question=DESCRIBE, answer=None, options=()) for sample in samples]
-    texts, tries = (
-        [said.response.strip() for said in _responses(_set_up(describing), shown, world)],
-        asking.draws.samples,
-    )
-    blind = []
+    texts = [said.response.strip() for said in _responses(_set_up(describing), shown, world)]
+    tries, blind = asking.draws.samples, []
     for number, text in enumerate(texts):
         sample = samples[number // tries]
-        question = DESCRIBED.format(text, sample.question or asking.rubric.task.default_question).replace(
-            IMAGE_MARK, ""
-        )
+        asked = sample.question or asking.rubric.task.default_question
+        question = DESCRIBED.format(text, asked).replace(IMAGE_MARK, "")
         blind.append(replace(sample, id=f"{sample.id}/{number % tries}", question=question, images=(), video=None))
     attempts = _attempts(reasoner, blind, world, warnings)
     return [supported(attempts[start : start + tries]) for start in range(0, len(attempts), tries)]

@@ -1,5 +1,6 @@
 """`mmrl data probe`: a model's pass rate on each record, before any training."""
 
+import itertools
 from contextlib import closing
 from dataclasses import asdict
 from statistics import fmean
@@ -8,6 +9,7 @@ from typing import Any
 from mmrl import files
 from mmrl.datasets.conversion import as_records
 from mmrl.datasets.dataset import MEDIA_COLUMNS
+from mmrl.evaluation.attention import attends, check_attention
 from mmrl.evaluation.engines import Engines
 from mmrl.evaluation.job import Job, settings_of
 from mmrl.evaluation.probe_files import Probe, ProbeFiles
@@ -24,15 +26,21 @@ from mmrl.scoring.rollout_log import answer_row
 from mmrl.stats.probe import outcomes
 
 
-def run_probe(job: Job, paths: ProbeFiles) -> Probe:
+def run_probe(job: Job, paths: ProbeFiles, reads_attention: bool) -> Probe:
     folder, samples = files.cache_folder() / "probes", job.dataset.samples  # so mended labels need no new answers
     model, task, tries = set_up(job.asking, folder / "views"), job.asking.rubric.task, job.asking.draws.samples
     warnings = model.make_room_for(samples)
     model.check(samples)
+    if reads_attention:
+        check_attention(model, samples)
     with joined(choose_device(model.model)) as (world, *_), closing(Engines(world, folder)) as engines:
         transcripts = respond(model, samples, responses_file(model, folder / "answers", samples), engines)
     answers = model.graded(samples, transcripts)
     found = outcomes(model.rubric, answers, samples)
+    attention: list[dict[str, bool]] = [{}] * len(samples)
+    if reads_attention and world.is_main:
+        attention = [{"attends": own} for own in attends(model, samples, [t.response for t in transcripts[::tries]])]
+    is_kept = [outcome.teaches and all(own.values()) for outcome, own in zip(found, attention, strict=True)]
     doubted = (index for index, outcome in enumerate(found) if outcome.pass_rate < 0.5 and outcome.suspicion)
     suspects = sorted(doubted, key=lambda index: -found[index].suspicion)[:MOST_SHOWN]
     probe = Probe(
@@ -42,7 +50,7 @@ def run_probe(job: Job, paths: ProbeFiles) -> Probe:
         always_right=fmean(outcome.pass_rate == 1 for outcome in found),
         never_right=fmean(outcome.pass_rate == 0 for outcome in found),
         tied_groups=fmean(outcome.ties for outcome in found),
-        kept=sum(outcome.teaches for outcome in found),
+        kept=sum(is_kept),
         suspects=[samples[index].id for index in suspects],
         warnings=[*answers.troubles("the model's", model.rubric.is_open), *warnings],
         settings=settings_of(model, samples),
@@ -51,10 +59,10 @@ def run_probe(job: Job, paths: ProbeFiles) -> Probe:
         page=str(paths.page),
     )
     if world.is_main:
-        rows = zip(as_records(samples, task, paths.records), samples, found, strict=True)
-        lines = [files.json_line(record | _columns(sample) | asdict(outcome)) for record, sample, outcome in rows]
+        rows = zip(as_records(samples, task, paths.records), samples, found, attention, strict=True)
+        lines = [files.json_line(record | _columns(sample) | asdict(one) | own) for record, sample, one, own in rows]
         Ledger.in_cache().write(paths.records, lines)
-        Ledger.in_cache().write(paths.filtered, (line for line, one in zip(lines, found, strict=True) if one.teaches))
+        Ledger.in_cache().write(paths.filtered, itertools.compress(lines, is_kept))
         name, draws = job.target.name, answers.draws
         cases = [
             [answer_row(name, task, samples[index], draw.transcripts[index], draw.grades[index]) for draw in draws]

@@ -37,6 +37,18 @@ class Backbone:
         # Runs a layer's computation. Sharding replaces it, so that the layer's weights are whole meanwhile.
         self.run_layer: Callable[[Any, Compute, Tensor], Tensor] = checkpointed
         self._stack = self._new_stack(None)
+        self._taps: dict[int, list[Tensor]] = {}
+
+    @contextmanager
+    def tapped(self, depths: Sequence[float]) -> Iterator[list[Tensor]]:
+        """Yields a list, to which a pass adds its wanted places' states after the layers at these shares of all."""
+        last, states = len(self._layers) - 1, list[Tensor]()
+        # The last layer computes only the wanted places.
+        self._taps = {max(min(round(share * (last + 1)), last) - 1, 0): states for share in depths}
+        try:
+            yield states
+        finally:
+            self._taps = {}
 
     def join_weights(self) -> None:
         self._stack.join_weights()
@@ -100,6 +112,8 @@ class Backbone:
 
         def run_layer(index: int, compute: Compute, hidden: Tensor) -> Tensor:
             hidden = self.run_layer(self._layers[index], compute, hidden)
+            if index in self._taps:
+                self._taps[index].append(hidden[wanted])
             return hidden.index_add(0, places, inner[index]) if index < len(inner) else hidden
 
         positions = positions[:, None] if len(positions) > 1 else positions

@@ -31,9 +31,11 @@ ORIGINS = {
     "buffer": "From the buffer",
     "shuffled": "Shuffled frames",
     "top-up": "Top-up",
+    "clue": "Clue",
 }
 FLAGS = {"truncated": "cut off", "masked": "not trained", "dropped": "filtered out"}
 ENDINGS = {"over_turn": "ran out of turns", "failed": "its environment failed"}
+NEARLY_WHOLE = 0.995  # a reward that is written as 1
 LONG_TEXT, MAX_VALUE_CHARACTERS, MAX_RESPONSE_CHARACTERS = 80, 300, 20_000
 
 
@@ -194,7 +196,8 @@ def _verdict(row: RolloutLog) -> str:
         return ""
     if row["terms"]["accuracy"] is None:
         return element("span", "verdict", "not judged")
-    return element("span", "verdict right", "right") if is_right(row) else element("span", "verdict wrong", "wrong")
+    said = "wrong" if not is_right(row) else "mostly right" if row["terms"]["accuracy"] < NEARLY_WHOLE else "right"
+    return element("span", f"verdict {said.split()[0]}", said)
 
 
 def _facts(row: RolloutLog, interactive: bool) -> Iterator[str]:

@@ -14,6 +14,7 @@ from mmrl.models.chat import conversation
 from mmrl.models.family import Messages
 from mmrl.models.prompt import Media
 from mmrl.models.viewer import Viewer
+from mmrl.records.media_paths import media_kind
 from mmrl.records.sample import Sample
 from mmrl.rollout.chat_loop import ChatLoop
 from mmrl.scoring.environment import Context, Environment, Purpose
@@ -53,6 +54,10 @@ class ChatHarness:
         for name, tool in self.tools.items():
             if served := [sample for sample in samples if name in self.tools_for(rubric, sample)]:
                 tool.check(served)
+        for sample in (own for own in samples if not own.files and media_kind("pages", own.extra.get("pages"))):
+            if not any(tool.finds_images for tool in self.tools_for(rubric, sample).values()):
+                advice = "Map it with --column image=pages, or give the tool search."
+                raise UserError(f"{sample.where}: has no 'image', but 'pages' holds one. {advice}")
 
     def opened(self, rubric: Rubric, sample: Sample) -> Sample:
         """The sample as its prompt shows it. For a live task, this looks at the real screen."""

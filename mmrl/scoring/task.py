@@ -54,6 +54,7 @@ class Task(ABC, Generic[Prediction]):
     interactive: ClassVar[bool] = False  # whether it is done by acting, as an InteractiveTask is
     judges_steps: ClassVar[bool] = False  # whether an environment rewards single steps
     lists_objects: ClassVar[bool] = False  # whether an answer has all of an image's objects, which rows may list singly
+    reads_masks: ClassVar[bool] = False  # whether a COCO file's objects are to bring their `segmentation`
     invites_reasoning: ClassVar[bool] = False  # whether a model may work an answer out in the style `direct` too
     reward_concurrency: ClassVar[int | None] = None  # how many rewards that wait may run at once; None lets mmrl judge
     constant_candidates: ClassVar[int] = 3  # how many of the commonest labels are tried as the best constant answer

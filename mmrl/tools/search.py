@@ -28,7 +28,7 @@ class Search(Tool):
         return "Shows the page that best matches a query, of those that have not been shown yet."
 
     def check(self, samples: Sequence[Sample]) -> None:
-        findable, problems = {page.name: bool(page.words) for page in self._index.pages}, []
+        findable, problems = {page.name: bool(page.words) for page in self._index.pages}, list[str]()
         for sample in samples:
             for name in (name for name in relevant_pages(sample) if not findable.get(name)):
                 flaw = "has no text to find it by" if name in findable else f"is not in {self.folder}"

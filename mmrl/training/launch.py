@@ -193,7 +193,7 @@ def _judge(plan: Plan, run: RunFolder) -> Judge | None:
 
 
 def _teacher(plan: Plan, run: RunFolder, device: torch.device) -> Teacher | None:
-    if any(stage.train.objective.distill for stage in plan.stages):
+    if any(part.needs_teacher for stage in plan.stages for part in build_parts(stage)):
         return Teacher(plan, device, run.views)
     if plan.stages[0].teacher:  # fine, in a comparison
         say("The teacher is not asked, as no stage distils.")

@@ -57,6 +57,10 @@ class Part:
         return False
 
     @property
+    def needs_teacher(self) -> bool:
+        return False
+
+    @property
     def reserved_places(self) -> int:
         """How many of a group's places it fills itself, in `add_episodes`."""
         return 0

@@ -33,6 +33,7 @@ class ScoredGroup:
     shaped_rewards: Tensor | None = None  # those that its advantages come from
     tied: bool = False  # a zero-variance group
     dropped: bool = False  # by a filter, so that it neither trains nor counts in a denominator
+    played: Sample | None = None  # what a part has made of its sample, to be graded in that one's place
 
     @classmethod
     def opened(cls, dataset: TaskData, index: int, rubric: Rubric, seed: tuple[int, ...], harness: Harness) -> Self:
@@ -42,7 +43,7 @@ class ScoredGroup:
 
     @property
     def sample(self) -> Sample:
-        return self.dataset.train.samples[self.index]
+        return self.played or self.dataset.train.samples[self.index]
 
     @property
     def slot(self) -> int:

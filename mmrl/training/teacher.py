@@ -23,6 +23,7 @@ from mmrl.sequences.logprobs import by_chunks, projected_scores
 from mmrl.sequences.passes import forward_pass, reading_batches
 from mmrl.training.teacher_inputs import labelled_crop, teacher_model
 
+DEPTHS = (0.25, 0.5, 0.75)
 ANSWER_HINT = "\nThe right answer is: {}\nGive it as if you had found it yourself."
 CROP_HINT = "\nThe last picture is a close-up of the region that matters."
 
@@ -71,6 +72,16 @@ class Teacher:
                 turns = [turn for turn in originals[copy].turns if turn.trained]
                 for turn, part in zip(turns, row.split([len(turn.ids) for turn in turns]), strict=True):
                     turn.teacher = part.clone()  # a view would take the whole pass's along to another rank
+
+    @torch.no_grad()
+    def inner_states(self, group: Group[TrainSequence]) -> list[Tensor]:
+        """For each sequence, those that predict its trained tokens, at DEPTHS: [tokens, layers, width]."""
+        policy, found = self._policy, dict[TrainSequence, Tensor]()
+        assert policy.backbone is not None
+        for batch in reading_batches(policy, [group]):
+            with policy.autocast(), policy.backbone.tapped(DEPTHS) as layers:
+                found |= self._forward.read(batch).by_sequence(torch.stack(layers, 1).cpu())
+        return [found[sequence] for sequence in group.episodes]
 
     def divergences(self, states: States, distribution: Distribution, beta: float) -> Tensor:
         """Of the student's `states` from those that `read` has left, over the vocabulary and with gradient."""

@@ -23,14 +23,13 @@ USUAL_SIZES = (Size(640, 480), Size(3000, 4000))
 
 def teacher_model(config: Config) -> ModelSettings:
     """Without a model of its own, the teacher is the student as the run began."""
-    assert config.teacher is not None
     shared = config.model.model_dump(include={"device", "dtype", "share_prompt", "trust_remote_code"})
-    if config.teacher.model:
+    if config.teacher and config.teacher.model:
         return ModelSettings(name=config.teacher.model, load_in_4bit=config.teacher.load_in_4bit, **shared)
     return config.model.model_copy(update={"lora": None, "compile": None})
 
 
-def check_teacher(config: Config, data: Sequence[TaskData], student: Family) -> None:
+def check_teacher(config: Config, data: Sequence[TaskData], student: Family, needs_inner_states: bool = False) -> None:
     """Refuse a teacher to which the student's tokens would mean something else."""
     settings = teacher_model(config)
     teacher, name = load_family(settings, config.media, runs_here=False), f"teacher {settings.name}"
@@ -48,6 +47,8 @@ def check_teacher(config: Config, data: Sequence[TaskData], student: Family) -> 
     sees_later = config.rollout.tools or any(entry.rubric.task.interactive for entry in data)
     if sees_later and any(teacher.image_token_count(size) != student.image_token_count(size) for size in USUAL_SIZES):
         raise UserError(f"{name}: makes other tokens of a picture than the student, so it cannot read later turns")
+    if needs_inner_states and not teacher.shared:
+        raise UserError(f"{name}: takes the plain path, which does not give the states of inner layers")
     if config.staleness and not teacher.shared:
         raise UserError(f"{name}: takes the plain path, where it needs rollout.max_staleness: 0")
     if sees := config.teacher and config.teacher.sees:

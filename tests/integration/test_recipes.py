@@ -21,7 +21,7 @@ CPU_RECIPES = [name for name in recipe_files() if name.endswith("-cpu") and name
 @pytest.mark.parametrize("name", recipe_files())
 def test_a_recipe_validates(name):
     for stage in load_plan(name).stages:
-        assert build_objective(stage).settings.aggregation
+        assert (settings := build_objective(stage).settings).aggregation or settings.preference
         assert len(load_tools(stage.rollout)) == len(stage.rollout.tools)
         for dataset in stage.data:
             assert Rubric(dataset).weights["accuracy"] > 0
@@ -30,7 +30,7 @@ def test_a_recipe_validates(name):
 def test_the_commands_in_headers_are_documented_and_name_a_card():
     documented = (ROOT / "docs/recipes.md").read_text()
     commands = [(name, *found) for name, file in recipe_files().items() for found in THEN.findall(file.read_text())]
-    assert len(commands) == 19
+    assert len(commands) == 20
     for name, run, options in commands:
         assert run == load_plan(name).stages[0].output and f"`{options}`" in documented
         assert load_card(shlex.split(options)[1]).task

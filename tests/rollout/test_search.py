@@ -129,3 +129,14 @@ def test_pixel_reasoner_s_worked_example():
     bonuses = ToolBonus(0.5).bonuses
     assert (1 + bonuses(torch.tensor([3] + [0] * 7))).tolist() == pytest.approx([0.9875] + [1] * 7)
     assert not bonuses(torch.tensor([1, 1, 1, 0, 0, 0, 0, 0])).any()
+
+
+def test_pictures_under_pages_need_the_tool_that_finds_them():
+    noise_image("found/tea.png")
+    data = [
+        {"task": "qa", "train": str(write_lines("q.jsonl", [{"question": "?", "answer": "a", "pages": ["tea.png"]}]))}
+    ]
+    rollout = {"tools": ["search"], "max_turns": 2, "tool_options": {"search": {"folder": "found"}}}
+    assert "search" in mmrl.dry_run(tiny_config(data=data, rollout=rollout))
+    with pytest.raises(mmrl.UserError, match="row 1: has no 'image', but 'pages' holds one"):
+        mmrl.dry_run(tiny_config(data=data))

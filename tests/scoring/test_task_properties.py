@@ -37,9 +37,10 @@ OPTIONS = {
     "extraction": [{"schema": {"type": "object", "required": ["total"]}, "ignore_case": True}],
     "classification": [{"verbatim": True}],
     "jigsaw": [{"rows": 1, "columns": 3, "puzzle": "pair"}, {"rows": 3, "columns": 3}],
+    "spy": [{"asks": "clue"}],
     "scene_graph": [{"scoring": "triplets"}],
 }
-ANSWERED_TASKS = [name for name in task_names() if name not in ("navigation", "web")]
+ANSWERED_TASKS = [name for name in task_names() if name not in ("navigation", "web", "layout")]
 VARIANTS = [(name, json.dumps(options)) for name in ANSWERED_TASKS for options in [{}, *OPTIONS.get(name, [])]]
 DIALECTS = [Dialect("unit"), *dict.fromkeys(family.native_dialect for family in FAMILIES.values())]
 FRAGMENTS = [
@@ -101,7 +102,7 @@ def generated(name, options, seed):
 def scaled(value, size):
     """A generated answer, as if its 512-pixel picture had this size."""
     if isinstance(value, dict):
-        return {key: scaled(item, size) for key, item in value.items()}
+        return {key: scaled(item, size) for key, item in value.items() if key != "segmentation"}
     if isinstance(value, list) and value and all(isinstance(item, int | float) for item in value):
         return [item * size[index % 2] / 512 for index, item in enumerate(value)]
     return [scaled(item, size) for item in value] if isinstance(value, list) else value
@@ -196,7 +197,7 @@ def test_repetition_up_to_the_length_limit_earns_little(name):
         assert rubric_of(name, "{}").grade(response, sample, View(Dialect(), sample.size)).reward <= 1
 
 
-@pytest.mark.parametrize(("name", "options"), [*VARIANTS, ("navigation", "{}")])
+@pytest.mark.parametrize(("name", "options"), [*VARIANTS, ("navigation", "{}"), ("layout", "{}")])
 @pytest.mark.slow
 def test_generated_data_is_seeded_valid_drawable_and_converts_to_itself(name, options):
     flags = [word for key, value in json.loads(options).items() for word in ("--task-option", f"{key}={value}")]

@@ -63,6 +63,7 @@ class Request:
     purpose: Purpose
     keeps_columns: bool = False  # for reward functions, which also makes a column `prompt` the prompt, as in TRL
     has_task: bool = True  # without one, columns that only a task would read are the functions' own
+    keeps_masks: bool = False
     chosen: list[str] = field(default_factory=list)  # the splits that have been read
     flaws: Counter[str] = field(default_factory=Counter)
 

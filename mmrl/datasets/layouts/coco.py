@@ -70,7 +70,7 @@ def _read_file(request: Request, path: Path, split: str, tag_split: bool) -> Ite
     common = {"label_set": tuple(names.values()), "category_ids": tuple(names), "split": split if tag_split else None}
 
     def record(image: Fields) -> Fields:
-        objects = [_object(annotation, names) for annotation in annotations.pop(image["id"], [])]
+        objects = [_object(annotation, names, request.keeps_masks) for annotation in annotations.pop(image["id"], [])]
         size = {"width": image.get("width"), "height": image.get("height")}
         return {"id": image["id"], "image": _image(image["file_name"], folder), "answer": objects, **size, **common}
 
@@ -94,7 +94,7 @@ def _image(name: str, folder: str) -> str:
     return str(Path(folder, "images", Path(path).name)) if is_on_server else name
 
 
-def _object(annotation: Fields, names: dict[Any, str]) -> Fields:
+def _object(annotation: Fields, names: dict[Any, str], keeps_mask: bool) -> Fields:
     if annotation["category_id"] not in names:
         raise ValueError(f"category_id {annotation['category_id']} is not under 'categories'")
     x, y, width, height = read_numbers(annotation["bbox"], 4, "a box [x, y, width, height]")
@@ -102,7 +102,8 @@ def _object(annotation: Fields, names: dict[Any, str]) -> Fields:
     if isinstance(attributes := annotation.get("attributes"), dict):  # CVAT's
         box = box.rotated(float(attributes.get("rotation") or 0))
     label, area = names[annotation["category_id"]], annotation.get("area")
-    return labelled(box, label) | {"crowd": bool(annotation.get("iscrowd")), "area": area and float(area)}
+    mask = {"segmentation": annotation.get("segmentation")} if keeps_mask else {}
+    return labelled(box, label) | mask | {"crowd": bool(annotation.get("iscrowd")), "area": area and float(area)}
 
 
 COCO = FolderLayout("coco", _recognises, _read)

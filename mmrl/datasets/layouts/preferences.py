@@ -12,11 +12,16 @@ def _has_no_answer(row: Fields) -> bool:
     return all(row.get(name) is None for name in ANSWER_COLUMNS)
 
 
+def _turns(side: Any) -> list[Fields]:
+    is_one_turn = isinstance(side, dict) and {"from", "role"} & side.keys()
+    return as_turns([side] if is_one_turn else side, "assistant")
+
+
 @table_layout("preference", "chosen rejected", accepts=_has_no_answer, boxes="xyxy")
 def preference(row: Fields, folder: str) -> list[Fields]:
     """Without a prompt of its own, each side is a whole conversation."""
-    *asked, chosen = as_turns(row["chosen"], "assistant")
-    *asked_again, rejected = as_turns(row.get("rejected") or "", "assistant")
+    *asked, chosen = _turns(row["chosen"])
+    *asked_again, rejected = _turns(row.get("rejected") or "")
     if asked != asked_again and row.get("rejected"):
         raise ValueError("its 'chosen' and 'rejected' differ before their last reply, but a pair shares its prompt")
     prompt: Any = next((row[name] for name in PROMPT_COLUMNS if row.get(name)), [])

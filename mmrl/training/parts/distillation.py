@@ -20,6 +20,10 @@ class Distillation(Part):
 
     order = 95  # after replays have joined, and episodes are masked
 
+    @property
+    def needs_teacher(self) -> bool:
+        return True
+
     def check_config(self, config: Config) -> None:
         if config.teacher is None:
             raise ValueError("distillation needs a teacher, such as teacher: {model: NAME}")
