@@ -23,7 +23,20 @@ COLD_START = (
     "train={method: sft, steps: 200, prompts_per_step: 16, lr: 7.0e-4, warmup_steps: 20, eval_every: 0}",
     "data.0.train.generate=1000",
 )
-LEFT_OUT = ("t-grpo", "ui-s1", "vision-zero", "distill", "kdrl", "rlfr", "stable-reinforce", "trust-grpo")
+ELSEWHERE = (
+    "t-grpo",
+    "ui-s1",
+    "vision-zero",
+    "distill",
+    "kdrl",
+    "rlfr",
+    "ppo",
+    "ui-tars-2",
+    "dart-gui",
+    "autovla",
+    "vlm-rl",
+)
+LEFT_OUT = (*ELSEWHERE, "stable-reinforce", "trust-grpo")
 METHODS = [name for name, preset in PRESETS.items() if name not in LEFT_OUT and preset.samples and not preset.rollout]
 COLUMNS = "Method", "Accuracy", "Over `grpo`", "Each seed", "Final length", "Clipped", "Tokens sampled"
 LAST_STEPS = 10

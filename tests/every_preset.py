@@ -4,8 +4,10 @@ import random
 import sys
 from pathlib import Path
 
+from corridor import corridor
 from helpers import ROOT, VARIED_TASK, noise_image, tiny_config, write_lines
 from PIL import Image
+from tiny_clip import save_tiny_clip
 
 import mmrl
 from mmrl.config.presets import PRESETS
@@ -32,6 +34,10 @@ SPYING = {
     "train": {"generate": 16},
     "template": "{question}",
 }
+ACTING = {name: {} for name in ("simplevla-rl", "activevln", "co-rft")}
+ACTING |= {name: {"critic_warmup": 1} for name in ("vla-rl", "ui-tars-2")}
+ACTING["dart-gui"] = {"replay_demonstrations": True}
+ACTING["vlm-rl"] = {"good_frame": "red", "bad_frame": "grey", "frame_range": [-1, 1]}
 STARTS = {"vrag-rl": "searcher", "vision-zero": "player"}
 NAMES = [*PRESETS, *PARTS]
 
@@ -57,6 +63,7 @@ def cold_start(folder):
         tiny_config("tiny-qwen3-vl", folder / "cold", data=guessing(100), train=train, rollout={"max_new_tokens": 24})
     )
     mmrl.train(tiny_config("tiny-qwen3-vl", folder / "player", data=[SPYING], train=train | {"steps": 20}))
+    save_tiny_clip(folder / "clip")
     rows = []
     for colour in COLOURS:
         noise_image(folder / "pages" / f"{colour}.png", seed=len(colour))
@@ -83,6 +90,19 @@ def config_of(name, folder, variant):
         }
     elif name == "vision-zero":
         sections["data"] = [SPYING]
+    elif name in ACTING:
+        sections["data"] = [corridor(max_actions=4) | {"train": {"generate": 2}}]
+        sections["rollout"] = {
+            "max_turns": 4,
+            "window": 2,
+            "action_tokens": True,
+            "min_new_tokens": 1,
+            "max_new_tokens": 2,
+        }
+        sections["rollout"] |= {} if name == "co-rft" else {"max_new_tokens": 1}
+        train |= ACTING[name] | ({"frame_model": str(folder / "clip")} if name == "vlm-rl" else {})
+    elif name == "ppo":
+        train["critic_warmup"] = 1
     elif name == "ui-s1":
         sections["data"] = [{"task": f"{ROOT / 'tests/wandering_task.py'}:Judged", "train": {"generate": 4}}]
         sections["rollout"] = {"max_turns": 3}
@@ -97,7 +117,8 @@ def config_of(name, folder, variant):
     if name in ("distill", "kdrl", "by-token"):
         sections["teacher"] = {"sees": "answer"} if name == "kdrl" else {"model": "tiny-qwen3-vl"}
     train |= {} if name == "sft" else {"updates_per_batch": 2}
-    return tiny_config(str(folder / STARTS.get(name, "cold")), folder / variant / name, train=train, **sections)
+    start = "tiny-qwen3-vl" if name in ACTING else str(folder / STARTS.get(name, "cold"))
+    return tiny_config(start, folder / variant / name, train=train, **sections)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ class Bench:
         self.sampler = ScriptedSampler(self.family)
         judge = judge and Judge(config.judge, config.media, Path("judge"))
         context = RunContext(None, self.sampler, World(), World(), RunFolder(Path()), judge)
-        self._collector = Collector(plan, 0, [self.entry], self.harness, context)
+        self._collector = Collector(plan, 0, [self.entry], self.harness, context, None)
         self.parts = self._collector.parts
 
     def score(self, responses, exact=True, step=1):

@@ -1,4 +1,4 @@
-"""Pictures of one to three shapes, and two models to start from: one lists their colours, and one finds them."""
+"""Pictures of one to three shapes, and models to start from, which list their colours or find them."""
 
 import random
 from pathlib import Path
@@ -52,3 +52,9 @@ def finder(trial: Trial) -> Path:
         "eval": own.data("grounding", 100, "eval"),
     }
     return own.train("model", UNTRAINED, data, imitating(500), rollout=FINDING).output
+
+
+def better_finder(trial: Trial) -> Path:
+    own = trial.shared("distillation")
+    more = {"task": "grounding", "train": own.data("grounding", 6000, "train")}
+    return own.train("teacher", finder(trial), more, imitating(1200, 7e-4, schedule="linear"), rollout=FINDING).output

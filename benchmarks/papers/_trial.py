@@ -63,7 +63,7 @@ class Trial:
             "data": entries,
             "train": {"eval_every": 0, "save_every": 10_000} | dict(train),
         }
-        return mmrl.train(config | sections)
+        return mmrl.train(config | sections, accept_edits=True)  # a cold start outlives edits to other experiments
 
 
 def records(path: str) -> list[dict[str, Any]]:

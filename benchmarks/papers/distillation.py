@@ -1,7 +1,7 @@
 """A model that finds shapes teaches its own cold start, on pictures without labels. Only GRPO gets the labels."""
 
-from _scenes import FINDING, finder
-from _trial import HELD_OUT, Figures, Trial, figures, imitating, pictures, records, reinforcing
+from _scenes import FINDING, better_finder, finder
+from _trial import HELD_OUT, Figures, Trial, figures, pictures, records, reinforcing
 
 import mmrl
 
@@ -9,9 +9,7 @@ STEPS = 60
 
 
 def compare(trial: Trial) -> Figures:
-    student, shared = finder(trial), trial.shared()
-    more = {"task": "grounding", "train": shared.data("grounding", 3000, "train")}
-    teacher = shared.train("teacher", student, more, imitating(400, 7e-4, schedule="linear"), rollout=FINDING).output
+    student, teacher = finder(trial), better_finder(trial)
     labelled, held_out = trial.data("grounding", 8 * STEPS, "train"), trial.data("grounding", HELD_OUT, "eval")
     rows = [{"image": row["image"], "question": row["question"]} for row in records(labelled)]
     with mmrl.load(teacher) as model:

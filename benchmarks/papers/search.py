@@ -40,7 +40,7 @@ def compare(trial: Trial) -> Figures:
     shared, task = trial.shared(), {"task": "qa", "task_options": {"kind": "short"}}
     rollout, train, held_out = library(shared)
     data = task | {"train": train, "eval": held_out}
-    start = shared.train("model", captioner(trial), data, imitating(80, 7e-4), rollout=rollout).output
+    start = shared.train("model", captioner(trial), data, imitating(95, 7e-4), rollout=rollout).output
 
     rollout, train, held_out = library(trial)
     data = task | {"train": train, "eval": held_out}
@@ -49,12 +49,12 @@ def compare(trial: Trial) -> Figures:
     }
     blind = task | {side: trial.rewritten(train, f"blind-{side}", rows) for side, rows in questions.items()}
     results = {
-        "vrag-rl": trial.train("vrag", start, data, reinforcing("vrag-rl", STEPS), rollout=rollout),
+        "vrag-rl": trial.train("vrag", start, data, reinforcing("vrag-rl", STEPS, 5e-5), rollout=rollout),
         "without nDCG": trial.train(
-            "plain", start, data, reinforcing("vrag-rl", STEPS, ndcg_weight=0), rollout=rollout
+            "plain", start, data, reinforcing("vrag-rl", STEPS, 5e-5, ndcg_weight=0), rollout=rollout
         ),
         "without search": trial.train(
-            "blind", captioner(trial), blind, reinforcing("grpo", STEPS), rollout={"max_new_tokens": 8}
+            "blind", captioner(trial), blind, reinforcing("grpo", STEPS, 5e-5), rollout={"max_new_tokens": 8}
         ),
     }
     scores = {name: result.after for name, result in results.items()} | {"cold start": results["vrag-rl"].before}

@@ -59,5 +59,5 @@ def compare(trial: Trial) -> Figures:
     result = trial.train("played", start, data, reinforcing("vision-zero", STEPS, 2e-4), rollout=ROLLOUT)
     models = {"vision-zero": (result.output, result.after), "cold start": (start, result.before)}
     return {
-        name: {"right votes": own["d/accuracy"]} | clues_of(path, start, games) for name, (path, own) in models.items()
+        name: clues_of(path, start, games) | {"right votes": own["d/accuracy"]} for name, (path, own) in models.items()
     }

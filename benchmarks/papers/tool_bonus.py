@@ -11,7 +11,7 @@ ROLLOUT = {
     "tools": ["zoom"],
     "tool_options": {"zoom": {"window": 64, "enlarge_to": 0}},
 }
-ZOOMS_EVERY, STEPS = 32, 25
+ZOOMS_EVERY, STEPS = 14, 25
 
 
 def compare(trial: Trial) -> Figures:

@@ -9,6 +9,7 @@ from mmrl.config.section import Amount, Positive, Section
 
 class BanditSettings(Section):
     levels: str | None = None  # the records' field that splits a dataset into arms
+    signal: Literal["advantage", "failure"] = "advantage"
     temperature: Annotated[float, Field(ge=0.01)] = 0.2
     rate: Annotated[float, Field(gt=0, le=1)] = 0.5
 

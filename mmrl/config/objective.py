@@ -22,6 +22,7 @@ DEPENDENT_KEYS = {
     "imitation_warmup": "imitation",
     "imitation_decay": "imitation",
     "imitation_end": "imitation_decay",
+    "top_entropy_of": "top_entropy",
     "distill_from": "distill",
     "distill_beta": "distill",
 }
@@ -71,6 +72,7 @@ class ObjectiveSettings(Section):
     resample: Annotated[int, Field(ge=0, le=100)] | None = None
     # Advantages
     advantage: Annotated[str | None, _built_in_or_own(ADVANTAGES)] = None
+    critic: Literal["turn", "token", False] | None = None
     batch_scale: BatchScale | None = None
     advantage_limit: Amount | None = None
     # The loss
@@ -85,6 +87,7 @@ class ObjectiveSettings(Section):
     importance: Literal["none", "truncated", "masked"] | None = None
     importance_cap: Annotated[float, Field(ge=1)] | None = None
     top_entropy: Annotated[float, Field(ge=0, lt=1)] | None = None
+    top_entropy_of: Literal["tokens", "turns"] | None = None
     aggregation: Aggregation | None = None
     # Further terms
     kl: Amount | None = None
@@ -138,9 +141,9 @@ def conflicts(given: ObjectiveSettings, resolved: ObjectiveSettings) -> Iterator
         yield "loss: weighted takes no gradient through the ratio, which is where ratio: product joins the tokens"
     if given.distill_beta is not None and resolved.distill_from == "token":
         yield "distill_beta goes with distill_from: vocabulary, as one token tells only of the reverse KL"
-    if resolved.advantage == "none" and not resolved.distill:
-        yield "advantage: none leaves nothing to learn from without distill"
+    if resolved.advantage == "none" and not (resolved.distill or resolved.critic):
+        yield "advantage: none leaves nothing to learn from without distill or critic"
     if resolved.advantage == "none" and (resolved.resample or resolved.trains_on_gold):
-        yield "resample, reference_in_group and imitation need labels and an advantage. Add distill to another method."
+        yield "resample, reference_in_group and imitation need a group's advantages, as in method: grpo or kdrl"
     if resolved.reference_in_group and resolved.imitation:
         yield "reference_in_group and imitation would each train on the gold answer. Choose one."

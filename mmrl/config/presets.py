@@ -12,6 +12,8 @@ class Preset(NamedTuple):
 
 GRPO = {"advantage": "standardised", "loss": "clipped", "clip_low": 0.2, "clip_high": 0.2, "aggregation": "sequence"}
 CENTRED = GRPO | {"advantage": "centred", "aggregation": "token"}
+PPO = CENTRED | {"advantage": "none", "critic": "token"}
+DART = GRPO | {"easy_group_size": 2, "replay_successes": 8}
 PRESETS = {
     "grpo": Preset(GRPO),
     "sft": Preset({"aggregation": "token"}, samples=False),
@@ -50,7 +52,24 @@ PRESETS = {
     "simpletir": Preset(GRPO | {"mask": ["void"]}),
     "ui-s1": Preset(GRPO | {"aggregation": "token", "step_advantage": 1.0, "min_return_deviation": 0.3}),
     "arpo": Preset(GRPO | {"clip_high": 0.3, "replay_successes": 8}),
-    "dart": Preset(GRPO | {"easy_group_size": 2, "replay_successes": 8}),
+    "dart": Preset(DART),
+    "dart-gui": Preset(
+        DART
+        | {"ratio": "sequence", "clip_low": 0.1, "clip_high": 0.28, "kl": 0.1}
+        | {"importance": "truncated", "importance_cap": 1, "top_entropy": 0.8, "top_entropy_of": "turns"}
+        | {"turn_limit": True}
+    ),
+    "simplevla-rl": Preset(
+        GRPO | {"clip_high": 0.28, "aggregation": "token", "accuracy_range": [0.1, 0.9]},
+        {"action_tokens": True, "temperature": 1.6},
+    ),
+    "activevln": Preset(GRPO | {"clip_high": 0.28, "aggregation": "token", "resample": 20}, {"temperature": 1.2}),
+    "autovla": Preset(GRPO | {"reasoning_price": 0.3, "kl": 0.04}),
+    "vlm-rl": Preset(GRPO | {"frame_reward": 1.0}),
+    "ppo": Preset(PPO),
+    "vla-rl": Preset(PPO | {"critic": "turn", "discount": 0.99}, {"action_tokens": True, "temperature": 1.5}),
+    "ui-tars-2": Preset(PPO | {"clip_high": 0.28, "lambda_by_length": 0.05, "critic_lambda": 1.0}),
+    "co-rft": Preset({"aggregation": "token", "q_temperature": 0.1, "q_discount": 0.99}, samples=False),
     "vrag-rl": Preset(GRPO | {"search_reward": True}, {"tools": ["search", "zoom"], "max_turns": 5}),
     "pixel-reasoner": Preset(GRPO | {"tool_bonus": 0.5}, {"tools": ["zoom"], "max_turns": 4}),
     "vision-zero": Preset(GRPO | {"self_play": True, "kl": 0.04}),

@@ -174,14 +174,23 @@ class TurnSettings(Section):
     eval_max_turns: Annotated[int, Field(gt=0, le=1000)] | None = None
     max_images: Positive | None = None
     max_episode_tokens: Positive | None = None
+    window: Positive | None = None  # of an environment's latest observations
+    action_tokens: bool = False
     tools: list[str] = []
     tool_options: dict[str, dict[str, Any]] = {}
     zoom_first: bool = False
+
+    @property
+    def turns_in_view(self) -> int:
+        """The most that one sequence holds."""
+        return min(self.max_turns, (self.window or self.max_turns) + 1)
 
     @model_validator(mode="after")
     def _leaves_room_for_tools(self) -> Self:
         if self.tools and min(self.max_turns, self.eval_max_turns or 2) < 2:
             raise ValueError("tools need max_turns of at least 2: one for a call, and one for the answer")
+        if self.window and self.max_images:
+            raise ValueError("max_images ends an episode, and window lets it go on with fewer pictures. Choose one.")
         if self.zoom_first and (self.tools, self.max_turns, self.eval_max_turns or 2) != (["zoom"], 2, 2):
             raise ValueError("zoom_first goes with tools: [zoom] and max_turns: 2")
         return self
@@ -293,6 +302,10 @@ class TeacherSettings(Section):
         return self
 
 
+def _as_teacher(given: Any) -> Any:
+    return {"model": given} if isinstance(given, str) else given
+
+
 def _usual_mini_batches(method: str, updates_per_batch: int) -> int:
     return PRESETS[method].mini_batches if updates_per_batch == 1 else 1
 
@@ -324,7 +337,8 @@ class TrainSettings(ObjectiveSettings):
     @property
     def needs_rewards(self) -> bool:
         """Whether its records need a task or a function that scores them."""
-        return self.objective.advantage != "none" and not self.objective.preference
+        objective = self.objective
+        return bool(objective.critic) or (objective.advantage != "none" and not objective.preference)
 
     @property
     def updates_per_pass(self) -> int:
@@ -369,10 +383,12 @@ class TrainSettings(ObjectiveSettings):
             raise ValueError("give either steps or epochs")
         if self.updates_per_pass > self.prompts_per_step:
             raise ValueError("mini_batches is above prompts_per_step, but each mini-batch holds whole groups")
-        given, compares = {key for key, value in self.given_keys.items() if value != []}, self.method != "sft"
-        if (idle := given & PREFERENCE_KEYS) and not (self.imitates and compares):
+        given = {key for key, value in self.given_keys.items() if value != []}
+        compares = "preference" in PRESETS[self.method].train
+        if (idle := given & PREFERENCE_KEYS) and not compares:
             raise ValueError(f"{min(idle)} has no meaning for method {self.method}; it goes with dpo, mpo and opa-dpo")
-        if self.imitates and (idle := given - (PREFERENCE_KEYS if compares else {"kl", "aggregation"})):
+        own = PREFERENCE_KEYS if compares else {"kl", *PRESETS[self.method].train}
+        if self.imitates and (idle := given - own):
             raise ValueError(f"{min(idle)} has no meaning for method {self.method}; set it in the stages that sample")
         if conflict := next(conflicts(self, self.objective), None):
             raise ValueError(conflict)
@@ -391,9 +407,7 @@ class Config(Section):
     rollout: RolloutSettings = RolloutSettings()
     train: TrainSettings = TrainSettings()
     judge: JudgeSettings | None = None
-    teacher: Annotated[TeacherSettings | None, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)] = (
-        None
-    )
+    teacher: Annotated[TeacherSettings | None, BeforeValidator(_as_teacher)] = None
     parallel: Literal["ddp", "fsdp"] | None = None  # None: ddp, unless a whole copy would crowd a GPU
     trackers: list[str] = []
 
@@ -420,7 +434,7 @@ class Config(Section):
             is_scored = self.train.needs_rewards or dataset.eval or dataset.test
             if is_scored and dataset.task == OPEN_TASK and not dataset.reward_functions:
                 raise ValueError(f"data.{index}: 'task' is required, unless 'rewards' has a function")
-        if self.train.needs_rewards and not self.train.imitates and self.rollout.group_size < 2:
+        if not self.train.imitates and self.train.objective.advantage != "none" and self.rollout.group_size < 2:
             raise ValueError("rollout.group_size must be at least 2, as responses are compared within a group")
         if self.mixture.adapts and (self.train.imitates or not self.train.needs_rewards):
             method = self.train.method

@@ -25,8 +25,9 @@ def own_content(sample: Sample) -> list[str]:
 
 
 def _content(sample: Sample, files: Sequence[ImageFile | Clip]) -> list[str]:
-    if "page" in sample.extra and "seed" in sample.extra:  # a live page, whatever screens were recorded of it
-        return [f"{sample.extra['page']} {sample.extra['seed']}"]
+    for key in ("page", "env"):  # a live page or a simulator, whatever screens were recorded of it
+        if key in sample.extra and "seed" in sample.extra:
+            return [f"{sample.extra[key]} {sample.extra['seed']}"]
     return [file.digest or file.path for file in files] or [sample.question]
 
 

@@ -37,7 +37,8 @@ def answer_batches(
 ) -> Batches:
     """`shuffle` puts videos' frames out of order. `watch` is for one sample, whose episode it gets at each token."""
     settings, chat = harness.settings, harness.family.chat.styled(rubric.thinks)
-    distribution = Distribution(draws.temperature or 1.0, sampler.banned_ids, chat.stop_ids)
+    allowed = harness.allowed_ids([(rubric, samples)])
+    distribution = Distribution(draws.temperature or 1.0, sampler.banned_ids, chat.stop_ids, allowed_ids=allowed)
     sampling = Sampling(distribution, settings.max_new_tokens, greedy=not draws.temperature)
     size = min(settings.responses_at_once, CPU_BATCH) if sampler.on_cpu else settings.batch_size or GPU_BATCH
     ids: list[int] = []
@@ -63,7 +64,11 @@ def served_batches(
     size = max(model.endpoint.concurrency * REQUESTS_PER_SLOT // draws.samples, 1)
 
     def play(asked: Asked) -> None:
-        chats = {e: Conversation(*harness.chat(rubric, s, _shuffler(s, shuffle))) for s, own in asked for e in own}
+        chats = {
+            episode: Conversation(*harness.chat(rubric, s, _shuffler(s, shuffle)), harness.windowed_chat(rubric, s))
+            for s, own in asked
+            for episode in own
+        }
         harness.loop.play(ServedDialogue(model, harness, rubric.thinks, chats, draws.temperature), list(chats))
 
     for start in range(0, len(samples), size):

@@ -45,6 +45,7 @@ class Overrides(Section):
     tools: list[str] | None = None
     tool_options: dict[str, dict[str, Any]] = {}
     max_turns: int | None = None
+    window: int | None = None
     max_new_tokens: int | None = None
     reward_seconds: float | None = None
     batch_size: Positive | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -56,8 +56,14 @@ class Segment:
         return sum(len(picture.files) for picture in self.pictures)
 
 
+class Window(NamedTuple):
+    size: int  # how many of the latest observations a turn sees
+    prompt: "Prompt"  # without its pictures, for when those have left the window
+
+
 @dataclass(eq=False)
 class Prompt(Segment):
     messages: list[dict[str, Any]] = field(default_factory=list)  # the chat that `ids` encode
     thinks: bool = False  # whether the model is asked to reason before it answers
+    window: Window | None = None
     positions: Tensor | None = field(default=None, init=False)  # kept from the sampler for the learner

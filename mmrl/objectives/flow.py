@@ -1,10 +1,10 @@
 """RLFR's measure of a token: how badly a flow, fitted to good responses' hidden states, predicts its own."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
+
+from mmrl.objectives.side_network import SideNetwork
 
 TIME = 0.8  # how much of the state, rather than of noise, the network sees
 FEATURES, WIDTH, BLOCKS = 128, 256, 4
@@ -12,53 +12,44 @@ THRESHOLD, MOST_PENALISED = 0.6, 15
 BATCH_TOKENS = 256
 
 
-class Flow(nn.Module):
-    """It takes states as [tokens, 2, layers, FEATURES]: the one before each token, and that token's own."""
-
+class _Velocity(nn.Module):
     def __init__(self, layers: int) -> None:
         super().__init__()
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            self.entry, self.exit = nn.Linear(2 * FEATURES, WIDTH), nn.Linear(WIDTH, FEATURES)
-            self.depths = nn.Parameter(torch.randn(layers, WIDTH))
-            self.blocks = nn.ModuleList(
-                nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH))
-                for _ in range(BLOCKS)
-            )
-        self._adam = torch.optim.Adam(self.parameters())
+        self.entry, self.exit = nn.Linear(2 * FEATURES, WIDTH), nn.Linear(WIDTH, FEATURES)
+        self.depths = nn.Parameter(torch.randn(layers, WIDTH))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH))
+            for _ in range(BLOCKS)
+        )
+
+    def forward(self, noisy: Tensor, before: Tensor) -> Tensor:
+        hidden = self.entry(torch.cat([noisy, before], -1)) + self.depths
+        for block in self.blocks:
+            hidden = hidden + block(hidden)
+        velocity: Tensor = self.exit(hidden)
+        return velocity
+
+
+class Flow(SideNetwork):
+    """It takes states as [tokens, 2, layers, FEATURES]: the one before each token, and that token's own."""
+
+    def __init__(self, layers: int, saved: str | None = None) -> None:
+        super().__init__(lambda: _Velocity(layers), saved)
+        self.depth_count = layers
 
     def errors(self, states: Tensor, rng: torch.Generator) -> Tensor:
         """Each token's, as a mean over the layers."""
         before, own = states.unbind(1)
         noise = torch.randn(own.shape, generator=rng)
-        hidden = self.entry(torch.cat([TIME * own + (1 - TIME) * noise, before], -1)) + self.depths
-        for block in self.blocks:
-            hidden = hidden + block(hidden)
-        errors: Tensor = (self.exit(hidden) - (own - noise)).square().mean((1, 2)) * TIME / (1 - TIME)
-        return errors
+        velocity: Tensor = self.layers(TIME * own + (1 - TIME) * noise, before)
+        return (velocity - (own - noise)).square().mean((1, 2)) * TIME / (1 - TIME)
 
-    @torch.enable_grad()
     def fit(self, states: Tensor, updates: int, rate: float, rng: torch.Generator) -> None:
-        self._adam.param_groups[0]["lr"] = rate
+        def loss() -> Tensor:
+            return self.errors(states[torch.randint(len(states), (BATCH_TOKENS,), generator=rng)], rng).mean()
+
         for _ in range(updates if len(states) else 0):
-            self.errors(states[torch.randint(len(states), (BATCH_TOKENS,), generator=rng)], rng).mean().backward()
-            self._adam.step()
-            self._adam.zero_grad()
-
-    def tensors(self) -> dict[str, Tensor]:
-        """Its weights and its optimiser's state."""
-        weights = dict(self.named_parameters())
-        moments = {f"{n}:{key}": own for n, w in weights.items() for key, own in self._adam.state.get(w, {}).items()}
-        return {name: weight.detach() for name, weight in weights.items()} | moments
-
-    @torch.no_grad()
-    def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        for entry, value in tensors.items():
-            name, _, key = entry.partition(":")
-            if key:
-                self._adam.state[self.get_parameter(name)][key] = value.clone()
-            else:
-                self.get_parameter(name).copy_(value)
+            self.descend(loss, rate)
 
 
 def as_pairs(states: Tensor) -> Tensor:

@@ -71,6 +71,14 @@ def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor, mask: Tensor) -> T
     return difference.expm1() - difference
 
 
+def entropies_to_rank(entropies: Tensor, turn_sizes: list[int] | None) -> tuple[Tensor, Tensor]:
+    """A row's tokens' own, or its turns' means; and for each token, the one that it is ranked by."""
+    if turn_sizes is None:
+        return entropies, entropies
+    means = torch.stack([own.mean() for own in entropies.split(turn_sizes)])
+    return means, means.repeat_interleave(torch.tensor(turn_sizes))
+
+
 def entropy_floor(entropies: Tensor, share: float) -> float:
     """The least entropy of the top fraction, with a margin so that rounding does not split a group's first tokens."""
     return float(np.quantile(entropies.numpy(), 1 - share)) - ENTROPY_ROUNDING if len(entropies) else 0.0

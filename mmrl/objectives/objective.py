@@ -124,7 +124,7 @@ def build_objective(config: Config) -> Objective:
 def _importance(config: Config) -> losses.Importance | None:
     if config.importance == "none":
         return None
-    cap = config.train.importance_cap or IMPORTANCE_CAPS[config.importance]
+    cap = config.train.objective.importance_cap or IMPORTANCE_CAPS[config.importance]
     return losses.Importance(cap, masks=config.importance == "masked")
 
 

@@ -17,6 +17,7 @@ from mmrl.media.video import Clip
 from mmrl.records.sample import IMAGE_MARK
 from mmrl.report.page import aside, element, legend, notice
 from mmrl.report.pictures import Layers, film, picture
+from mmrl.report.playback import player
 from mmrl.report.rollouts import commonest
 from mmrl.runs.logged_answers import asked_sample
 from mmrl.scoring.choices import with_options
@@ -36,6 +37,7 @@ ORIGINS = {
 FLAGS = {"truncated": "cut off", "masked": "not trained", "dropped": "filtered out"}
 ENDINGS = {"over_turn": "ran out of turns", "failed": "its environment failed"}
 NEARLY_WHOLE = 0.995  # a reward that is written as 1
+MOST_LISTED, MOST_STILLS, STILL_SIDE = 3, 32, 280
 LONG_TEXT, MAX_VALUE_CHARACTERS, MAX_RESPONSE_CHARACTERS = 80, 300, 20_000
 
 
@@ -119,7 +121,7 @@ class Illustrator:
         exchanges = Transcript.from_row(row).exchanges
         if self._is_interactive(row):
             screens = [row["images"][-1:], *([v["image"] for v in e.views if "image" in v] for e in exchanges)]
-            yield from map(partial(self._action, "prediction" if is_own else "label"), exchanges, screens)
+            yield from self._actions("prediction" if is_own else "label", exchanges, screens)
             return
         predicts, predicted = is_own and self._has_places(row), self._drawn(row, "prediction")
         if predicts or any(exchange.views for exchange in exchanges):
@@ -146,6 +148,20 @@ class Illustrator:
         seen = [self._view(row, view) for view in exchange.views]
         said = exchange.observation if exchange.error or not seen else None
         return element("div", "turn", aside(title), _response(exchange), *seen, aside(said) if said else "")
+
+    def _actions(self, style: str, exchanges: Sequence[Exchange], screens: Sequence[Sequence[str]]) -> list[Markup]:
+        """Each on the screen that it was taken on. A longer episode, or one with a last screen, plays as a film."""
+        if not (screens[0] and (screens[-1] or exchanges[MOST_LISTED:])):
+            return list(map(partial(self._action, style), exchanges, screens))
+        small, count = replace(self, side=min(self.side, STILL_SIDE)), len(exchanges)
+        shown = sorted({round(place * (count - 1) / (MOST_STILLS - 1)) for place in range(MOST_STILLS)})
+        stills = [aside(f"Turn {n + 1} of {count}") + small._action(style, exchanges[n], screens[n]) for n in shown]
+        stills += [aside("The end") + small._view({}, {"image": path}) for path in screens[-1][-1:]]
+        said = "\n".join(f"{n}. {own.response.strip()}" for n, own in enumerate(exchanges, 1))
+        return [
+            player(stills),
+            element("details", "", element("summary", "quiet", "All turns"), _response(Exchange(said))),
+        ]
 
     def _action(self, style: str, exchange: Exchange, screens: Sequence[str]) -> Markup:
         canvas, point = Canvas(), (exchange.call or {}).get("point")

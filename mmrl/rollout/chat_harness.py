@@ -1,6 +1,7 @@
 """From a sample to its messages and its episodes' environment, for any model."""
 
 import random
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from mmrl.models.family import Messages
 from mmrl.models.prompt import Media
 from mmrl.models.viewer import Viewer
 from mmrl.records.media_paths import media_kind
-from mmrl.records.sample import Sample
+from mmrl.records.sample import IMAGE_MARK, Sample
 from mmrl.rollout.chat_loop import ChatLoop
 from mmrl.scoring.environment import Context, Environment, Purpose
 from mmrl.scoring.rubric import Grade, Rubric
@@ -95,18 +96,26 @@ class ChatHarness:
         system, text, offer = self.wording(rubric, opened)
         return conversation(system, text, len(media), opened.history), media, offer.schemas
 
+    def windowed_chat(self, rubric: Rubric, opened: Sample) -> tuple[int, Messages] | None:
+        """Under a window, its size, and the messages that open an episode once their pictures have left it."""
+        if not (self.settings.window and rubric.task.interactive):
+            return None
+        bare = replace(opened, images=(), question=opened.question.replace(IMAGE_MARK, ""))
+        return self.settings.window, self.chat(rubric, bare)[0]
+
     def episode(self, rubric: Rubric, sample: Sample, seed: tuple[int, ...] = (0,)) -> Episode:
-        return Episode(seed, environment=self._environment(rubric, sample))
+        return Episode(seed, environment=self._environment(rubric, sample, seed))
 
     def grade(
         self, rubric: Rubric, samples: Sequence[Sample], transcripts: Sequence[Transcript], bar: Bar | None = None
     ) -> list[Grade]:
         return rubric.grade_all(samples, transcripts, [self.viewer.view_of(sample) for sample in samples], bar)
 
-    def _environment(self, rubric: Rubric, sample: Sample) -> Environment | None:
+    def _environment(self, rubric: Rubric, sample: Sample, seed: tuple[int, ...]) -> Environment | None:
         viewer = self.viewer
         if rubric.task.interactive:
-            return rubric.task.environment(sample, Context(self.purpose, viewer.view, rubric.styled))
+            context = Context(self.purpose, viewer.view, rubric.styled, zlib.crc32(repr(seed).encode()))
+            return rubric.task.environment(sample, context)
         if not (tools := self.tools_for(rubric, sample)):
             return None
         scene = Scene(sample, viewer.view_of(sample), list(sample.images), viewer.view, viewer.frames)

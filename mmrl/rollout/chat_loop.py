@@ -65,18 +65,16 @@ class ChatLoop:
             return _end(episode, "failed")
         exchange = episode.transcript.exchanges[-1]
         exchange.call, exchange.error, exchange.reward = step.call, step.error, step.reward
+        media = self.stored(step.observation or Observation(media=step.last_seen))
+        exchange.views = [described(item) for item in media]
         if step.observation is None:
             return _end(episode, "done")
-        if len(episode.transcript.exchanges) >= self.max_turns:
+        if len(episode.transcript.exchanges) >= min(self.max_turns, episode.max_turns or self.max_turns):
             return _end(episode, "over_turn")
-
-        media = self.stored(step.observation)
-        if not dialogue.follow_up(
-            episode, self._message(episode, step.observation.text, len(media)), media, step.patch
-        ):
+        message = self._message(episode, step.observation.text, len(media))
+        if not dialogue.follow_up(episode, message, media, step.patch):
             return _end(episode, "over_turn")
         exchange.observation, exchange.patch = step.observation.text, step.patch
-        exchange.views = [described(item) for item in media]
         return True
 
     def _message(self, episode: Episode, text: str, media_count: int) -> dict[str, Any]:

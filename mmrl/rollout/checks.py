@@ -5,13 +5,14 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from mmrl.errors import SHOWN_PROBLEMS, raise_problems
+from mmrl.errors import SHOWN_PROBLEMS, UserError, raise_problems
 from mmrl.media.video import Frames
 from mmrl.models.chat import conversation
 from mmrl.models.family import Family
 from mmrl.models.prompt import Picture
 from mmrl.models.shared_family import SharedFamily
 from mmrl.records.sample import Sample
+from mmrl.rollout.answer_lengths import AnswerLengths
 from mmrl.rollout.harness import Harness
 from mmrl.scoring.rubric import Rubric
 from mmrl.scoring.task import Task
@@ -22,12 +23,42 @@ TOKENS_AROUND_TURN = 32
 
 def check_samples(harness: Harness, rubric: Rubric, samples: Sequence[Sample]) -> None:
     harness.check_tools(rubric, samples)
+    if harness.settings.action_tokens and (rubric.task.interactive or harness.purpose == "train"):
+        _check_action_words(rubric, samples)
     if (task := rubric.task).interactive:
         _check_turns(harness, task, samples)
         samples = [replace(sample, images=sample.images[:1], image_index=None) for sample in samples]
     problems = filter(None, map(_PromptMeasure(harness, rubric).problem, samples))
     # Proving a clip's prompt too long takes decoding it, so the rest are not counted.
     raise_problems(list(islice(problems, SHOWN_PROBLEMS) if any(sample.video for sample in samples) else problems))
+
+
+def check_demonstrations(harness: Harness, rubric: Rubric, samples: Sequence[Sample]) -> None:
+    """A model taught answers that it has no room to finish would be scored on truncated ones."""
+    limit, plain, problems = harness.settings.max_new_tokens, [], []
+    too_long = "{}: the answer has {} tokens, over rollout.max_new_tokens ({})"
+    for sample in samples:
+        if not rubric.task.interactive and not harness.tools_for(rubric, sample):
+            plain.append(sample)
+            continue
+        try:
+            episode = harness.demonstration(rubric, sample, harness.prompt(rubric, harness.opened(rubric, sample)))
+        except UserError as error:
+            problems.append(str(error))
+            continue
+        if (length := max(len(turn.ids) for turn in episode.model_turns)) > limit:
+            problems.append(too_long.format(sample.where, length, limit))
+    overlong = AnswerLengths(harness.family, rubric, plain).over(limit)
+    raise_problems(problems + [too_long.format(sample.where, length, limit) for sample, length in overlong])
+
+
+def _check_action_words(rubric: Rubric, samples: Sequence[Sample]) -> None:
+    if rubric.thinks:
+        raise UserError("rollout.action_tokens leaves no tokens to reason with, so it goes with style: direct")
+    if samples and not rubric.task.action_texts(samples[0]):
+        raise UserError(
+            f"rollout.action_tokens needs a task whose actions are words, such as gym, not {rubric.settings.task}"
+        )
 
 
 def _check_turns(harness: Harness, task: Task[Any], samples: Sequence[Sample]) -> None:
@@ -37,7 +68,7 @@ def _check_turns(harness: Harness, task: Task[Any], samples: Sequence[Sample]) -
     room = harness.loop.token_room
     for sample in samples:
         turns = task.least_turns(sample)
-        screens = sample.images[:turns]
+        screens = sample.images[: min(turns, settings.window or turns)]
         tokens = sum(family.image_token_count(image.size) for image in screens if image.size)
         if turns > harness.loop.max_turns:
             problems.append(f"{sample.where}: takes {turns} turns, over {harness.loop.max_turns}. Raise {limit}.")

@@ -1,13 +1,14 @@
 """From a sample to a group that is ready to roll out: its tokenised prompt, or its demonstration."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from mmrl.config.schema import RolloutSettings
 from mmrl.errors import UserError
 from mmrl.models.family import Family
-from mmrl.models.prompt import Prompt
+from mmrl.models.prompt import Prompt, Window
 from mmrl.records.sample import Sample
 from mmrl.rollout.chat_harness import ChatHarness
 from mmrl.rollout.chat_loop import entered
@@ -27,8 +28,22 @@ class Harness(ChatHarness):
         self.family = family
         self.loop = TurnLoop(family, settings, self.loop.max_turns, views)
 
+    @cached_property
+    def for_imitation(self) -> "Harness":
+        return Harness(self.family, self.settings, "imitate", self.loop.views)
+
     def prompt(self, rubric: Rubric, opened: Sample, shuffler: random.Random | None = None) -> Prompt:
-        return self.family.prompt(*self.chat(rubric, opened, shuffler), rubric.thinks)
+        prompt = self.family.prompt(*self.chat(rubric, opened, shuffler), rubric.thinks)
+        if windowed := self.windowed_chat(rubric, opened):
+            prompt.window = Window(windowed[0], self.family.prompt(windowed[1], (), None, rubric.thinks))
+        return prompt
+
+    def allowed_ids(self, datasets: Iterable[tuple[Rubric, Sequence[Sample]]]) -> tuple[int, ...]:
+        """Under `action_tokens`, those of the tasks' actions and the one that ends a turn. Otherwise none."""
+        if not self.settings.action_tokens:
+            return ()
+        texts = {text for rubric, samples in datasets for own in samples for text in rubric.task.action_texts(own)}
+        return tuple(sorted({id_ for text in texts for id_ in reply_ids(self.family, text, False)}))
 
     def demonstration(self, rubric: Rubric, sample: Sample, prompt: Prompt) -> Episode:
         """An episode of the gold responses: the record's tool calls or actions, and its answer."""

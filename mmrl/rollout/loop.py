@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mmrl.config.engines import GPU_RESPONSES_AT_ONCE
@@ -10,9 +11,11 @@ from mmrl.models.packing import pack
 from mmrl.models.prompt import Media, Prompt
 from mmrl.rollout.chat_loop import ChatLoop
 from mmrl.rollout.sampler import Sampler, Session
+from mmrl.rollout.windowed import session_for
 from mmrl.scoring.transcript import Exchange
 from mmrl.sequences.distribution import Sampling
 from mmrl.sequences.episode import Episode, Group, Turn
+from mmrl.sequences.window import in_view
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class TurnLoop(ChatLoop):
         """Fill the groups' episodes, at most `batch_size` of them at once, but never splitting a group."""
         for run in pack((len(group.episodes) for group in groups), self.responses_at_once(sampler)):
             batch = [groups[index] for index in run]
-            self.run(sampler.start(batch, sampling), batch)
+            self.run(session_for(partial(sampler.start, sampling=sampling), batch), batch)
 
     def run(self, session: Session, groups: Sequence[Group]) -> None:
         prompts = {episode: group.prompt for group in groups for episode in group.episodes}
@@ -55,7 +58,7 @@ class _TokenDialogue:
         segment, stop = family.follow_up(message, media, prompt.thinks), family.chat.stop_before(message["role"])
         missing = [] if said[-1] == stop else [stop]  # truncated, or ended by another stop token
         follow_up = Turn(missing + segment.ids, segment.pictures, trained=False, inputs=segment.inputs)
-        if not self._fits(prompt, [*episode.turns[:-1], Turn(said), follow_up]):
+        if not self._fits(*in_view(prompt, [*episode.turns[:-1], Turn(said), follow_up])):
             return False
         if patch is not None:
             episode.patch(said)

@@ -24,7 +24,15 @@ class Conversation:
     messages: Messages  # with an image part in the place of each of `media`
     media: Sequence[Media]
     tools: Messages | None
+    window: tuple[int, Messages] | None = None  # its size, and the opening without its pictures
     further_images: int = 0
+
+    def in_view(self) -> tuple[Messages, Sequence[Media]]:
+        if not self.window or len(self.messages) - len(self.window[1]) < 2 * self.window[0]:
+            return self.messages, self.media
+        latest = self.messages[-2 * self.window[0] :]
+        count = sum(part["type"] == "image" for message in latest for part in message["content"])
+        return [*self.window[1], *latest], self.media[len(self.media) - count :]
 
 
 @dataclass(frozen=True)
@@ -71,8 +79,8 @@ class ServedDialogue:
         }
 
     def _body(self, conversation: Conversation) -> Body:
-        contents = [_parts(self.harness.viewer, item) for item in conversation.media]
-        messages = list(map(_as_sent, filled(conversation.messages, contents)))
+        seen, media = conversation.in_view()
+        messages = list(map(_as_sent, filled(seen, [_parts(self.harness.viewer, item) for item in media])))
         tools = {"tools": conversation.tools} if conversation.tools else {}
         return {"model": self.model.name, "messages": messages, **tools}
 

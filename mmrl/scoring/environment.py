@@ -31,6 +31,7 @@ class Step:
     error: str | None = None
     reward: float | None = None  # from 0 to 1, where each step can be judged
     patch: str | None = None  # a response to stand in the history instead of the model's
+    last_seen: Sequence[Image.Image] = ()  # how the episode ended, for the logs and not for the model
 
 
 class EnvironmentFault(Exception):
@@ -68,4 +69,5 @@ class Context:
 
     purpose: Purpose
     view: Callable[[Size | None], View]  # the model's view of an image of this size
-    styled: Callable[[str], str]  # an answer as a whole response in the dataset's style
+    styled: Callable[..., str]  # an answer, and any reasoning, as a whole response in the dataset's style
+    seed: int = 0  # the episode's own: it differs within a group, and is the same after a resume

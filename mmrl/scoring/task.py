@@ -53,6 +53,7 @@ class Task(ABC, Generic[Prediction]):
     needs_answer: ClassVar[bool] = True  # whether every record must have one
     interactive: ClassVar[bool] = False  # whether it is done by acting, as an InteractiveTask is
     judges_steps: ClassVar[bool] = False  # whether an environment rewards single steps
+    sums_steps: ClassVar[bool] = False  # whether those rewards add up to the episode's
     lists_objects: ClassVar[bool] = False  # whether an answer has all of an image's objects, which rows may list singly
     reads_masks: ClassVar[bool] = False  # whether a COCO file's objects are to bring their `segmentation`
     invites_reasoning: ClassVar[bool] = False  # whether a model may work an answer out in the style `direct` too
@@ -164,7 +165,7 @@ class Task(ABC, Generic[Prediction]):
         raise UserError(f"task {type(self).__name__} has no generator")
 
     def environment(self, sample: Sample, context: Context) -> Environment:
-        """A new episode's environment. Only interactive tasks use this and the next three methods."""
+        """A new episode's environment. Only interactive tasks use this and the next four methods."""
         raise NotImplementedError
 
     def opening(self, sample: Sample, purpose: Purpose) -> Observation:
@@ -173,6 +174,10 @@ class Task(ABC, Generic[Prediction]):
 
     def least_turns(self, sample: Sample) -> int:
         return 1
+
+    def action_texts(self, sample: Sample) -> Sequence[str]:
+        """Turns that between them hold every token that one may need. `rollout.action_tokens` rules out the rest."""
+        return ()
 
     def revision(self, sample: Sample) -> object:
         """A value that changes when the sample's environment does, so that stored answers are not used again."""

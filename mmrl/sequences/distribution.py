@@ -24,12 +24,23 @@ def _indices(ids: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.tensor(ids, dtype=torch.long, device=device)
 
 
+@functools.lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _all_but(ids: tuple[int, ...], count: int, device: torch.device) -> Tensor:
+    return torch.ones(count, dtype=torch.bool, device=device).index_fill_(0, _indices(ids, device), False)
+
+
 @dataclass(frozen=True)
 class Distribution:
     temperature: float = 1.0
     banned_ids: Sequence[int] = ()
     stop_ids: Sequence[int] = ()
     min_new_tokens: int = 0
+    allowed_ids: tuple[int, ...] = ()  # if there are any, no other is drawn
+
+    def __post_init__(self) -> None:
+        if self.allowed_ids and not self.min_new_tokens:  # an empty turn is no action
+            object.__setattr__(self, "min_new_tokens", 1)
 
     def log_probs(self, logits: Tensor, offsets: Tensor) -> Tensor:
         """[tokens, vocabulary], for tokens that stand at `offsets` within their turns."""
@@ -44,6 +55,8 @@ class Distribution:
     def ban(self, logits: Tensor, offsets: Tensor) -> Tensor:
         """Rule out, in place, the tokens that cannot be drawn."""
         logits.index_fill_(1, _indices(tuple(self.banned_ids), logits.device), -torch.inf)
+        if self.allowed_ids:
+            logits.masked_fill_(_all_but(self.allowed_ids, logits.shape[1], logits.device), -torch.inf)
         if self.min_new_tokens:
             stops = _indices(tuple(self.stop_ids), logits.device)
             logits[:, stops] = logits[:, stops].masked_fill(offsets[:, None] < self.min_new_tokens, -torch.inf)

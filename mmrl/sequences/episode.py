@@ -85,6 +85,7 @@ class Episode(TrainSequence):
 
     seed: tuple[int, ...] = (0,)  # decides the episode's draws, whatever else is in its batch
     environment: Environment | None = None  # None for a single answer
+    max_turns: int | None = None  # if it gets fewer than the others
     begun: bool = False  # whether the environment has been reset
     transcript: Transcript = field(default_factory=Transcript)
     model_turns: list[Turn] = field(default_factory=list)  # in order, also those that were patched
@@ -134,11 +135,3 @@ class Group(Generic[Member]):
 
     prompt: Prompt
     episodes: list[Member]
-
-
-def by_prompt(group: Group) -> list[Group]:
-    """The group, and apart from it those of its episodes that have prompts of their own."""
-    parts: dict[Prompt, list[Episode]] = {group.prompt: []}
-    for episode in group.episodes:
-        parts.setdefault(episode.prompt or group.prompt, []).append(episode)
-    return [Group(prompt, episodes) for prompt, episodes in parts.items()]

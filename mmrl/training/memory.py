@@ -91,7 +91,7 @@ def estimate(
     shards, on_gpu = processes if config.parallel == "fsdp" else 1, device.type == "cuda"
     prompts = 1 if on_gpu else -(-config.train.prompts_per_step // processes)
     width = 1 if config.train.imitates else rollout.group_size
-    response = rollout.max_new_tokens * (1 if least else rollout.max_turns)
+    response = rollout.max_new_tokens * (1 if least else rollout.turns_in_view)
     group = prompt_tokens + width * response
 
     asked = config.model.activation_checkpointing

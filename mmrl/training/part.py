@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -12,12 +12,21 @@ from mmrl.config.schema import Config
 from mmrl.judge.judge import Judge
 from mmrl.parallel.world import World
 from mmrl.rollout.harness import Harness
-from mmrl.sequences.episode import Group
+from mmrl.sequences.distribution import Distribution
+from mmrl.sequences.episode import Group, Turn
 from mmrl.training.data import TaskData
 from mmrl.training.scored_group import ScoredGroup
 from mmrl.training.teacher import Teacher
 
 MAX_FAILED_STEPS = 3  # in a row, of an environment or a judge, before a run that would learn nothing stops
+
+
+class HiddenStates(NamedTuple):
+    of: dict[Turn, Tensor]  # for each trained turn, the last layer's that predict its tokens: [tokens, width]
+    none: Tensor  # [0, width], for a rank without any turn
+
+
+ReadStates = Callable[[Sequence[Group]], HiddenStates]
 
 
 @dataclass
@@ -34,6 +43,8 @@ class StepContext:
     judge: Judge | None
     roll_out: Callable[[list[Group]], None]  # samples the episodes of further groups
     grade: Callable[[list[ScoredGroup]], None]  # grades the episodes and controls that have joined these groups
+    hidden_states: ReadStates  # the policy's, for these groups. Every rank must call it, and not under max_staleness.
+    distribution: Distribution  # that tokens are drawn from
     group_count: int = 0  # so far, on all ranks
     teacher: Teacher | None = None
 
@@ -82,7 +93,7 @@ class Part:
         """Raise UserError if it could not act on this data or this model."""
 
     def before_sampling(self, groups: list[ScoredGroup], step: StepContext) -> None:
-        """Change a group's `size`, or give it `controls`."""
+        """Change a group's `size` or `max_turns`, or give it `controls`."""
 
     def add_episodes(self, groups: list[ScoredGroup], step: StepContext) -> None:
         """The sampled episodes are graded. Those that join them now are graded next."""

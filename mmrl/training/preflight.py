@@ -1,6 +1,5 @@
 """Loading a plan's data and checking it against the model, before any weights are read."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import torch
 from mmrl.config.plan import Plan
 from mmrl.config.schema import Config, ModelSettings
 from mmrl.console import say
-from mmrl.errors import UserError, raise_problems
+from mmrl.errors import UserError
 from mmrl.media.geometry import Size
 from mmrl.models import cuda
 from mmrl.models.family import Family
@@ -19,11 +18,10 @@ from mmrl.objectives.objective import build_objective
 from mmrl.parallel.world import World
 from mmrl.records.sample import Sample
 from mmrl.rollout.answer_lengths import AnswerLengths
-from mmrl.rollout.checks import check_samples
+from mmrl.rollout.checks import check_demonstrations, check_samples
 from mmrl.rollout.engines import EXTERNAL_ENGINES
 from mmrl.rollout.harness import Harness
 from mmrl.runs.run_folder import RunFolder
-from mmrl.scoring.rubric import Rubric
 from mmrl.training.collect.prompts import arms_of
 from mmrl.training.data import TaskData, load_plan_data, with_epochs_as_steps
 from mmrl.training.defaults import with_default_method, with_imitation_rates
@@ -89,11 +87,11 @@ def prepare(plan: Plan, generated: Path, views: Path, may_add_stage: bool = Fals
                 check_samples(Harness(family, config.rollout, "eval", views), entry.rubric, held_out.samples)
             if entry.trusted:
                 check_samples(harness, entry.rubric, entry.trusted)
-                _check_demonstrations(harness, entry.rubric, entry.trusted)
+                check_demonstrations(harness, entry.rubric, entry.trusted)
             for rubric in filter(None, (entry.rubric, entry.other_style)):
                 check_samples(harness, rubric, entry.train.samples)
                 if config.train.imitates or config.train.objective.trains_on_gold:
-                    _check_demonstrations(harness, rubric, entry.train.samples)
+                    check_demonstrations(harness, rubric, entry.train.samples)
     return Prepared(plan, data, family, list(dict.fromkeys(warnings)))
 
 
@@ -163,24 +161,7 @@ def _check_settings_apply(config: Config, harness: Harness, entries: list[TaskDa
     for name in harness.tools:
         if not any(name in harness.tools_for(e.rubric, sample) for e in entries for sample in e.train.samples):
             raise UserError(f"rollout.tools: tool {name} applies to no training sample")
+    if config.rollout.window and not any(entry.rubric.task.interactive for entry in entries):
+        raise UserError("rollout.window needs a task with an environment, such as gym, web or navigation")
     for part in build_parts(config):
         part.check_data(config, entries, harness)
-
-
-def _check_demonstrations(harness: Harness, rubric: Rubric, samples: Sequence[Sample]) -> None:
-    """A model taught answers that it has no room to finish would be scored on truncated ones."""
-    limit, plain, problems = harness.settings.max_new_tokens, [], []
-    too_long = "{}: the answer has {} tokens, over rollout.max_new_tokens ({})"
-    for sample in samples:
-        if not rubric.task.interactive and not harness.tools_for(rubric, sample):
-            plain.append(sample)
-            continue
-        try:
-            episode = harness.demonstration(rubric, sample, harness.prompt(rubric, harness.opened(rubric, sample)))
-        except UserError as error:
-            problems.append(str(error))
-            continue
-        if (length := max(len(turn.ids) for turn in episode.model_turns)) > limit:
-            problems.append(too_long.format(sample.where, length, limit))
-    overlong = AnswerLengths(harness.family, rubric, plain).over(limit)
-    raise_problems(problems + [too_long.format(sample.where, length, limit) for sample, length in overlong])

@@ -27,6 +27,7 @@ class ScoredGroup:
     seed: tuple[int, ...]  # ends in its place among the step's groups
     prompt: Prompt
     size: int = 0  # of the compared episodes, as planned before sampling
+    max_turns: int | None = None  # if its episodes get fewer than the config's
     episodes: list[Episode] = field(default_factory=list)
     controls: dict[str, Group] = field(default_factory=dict)  # by origin: other prompts' answers, graded and logged
     further_tokens: int = 0  # sampled for a reward, outside its episodes
@@ -99,6 +100,12 @@ class ScoredGroup:
     def advantages(self, values: Tensor) -> None:
         for episode, advantage in zip(self.compared, values.tolist(), strict=True):
             episode.advantage = advantage
+
+    def new_episode(self, harness: Harness, seed: tuple[int, ...]) -> Episode:
+        """One that is yet to be sampled."""
+        episode = harness.episode(self.rubric, self.sample, seed)
+        episode.max_turns = self.max_turns
+        return episode
 
     def add_episode(self, episode: Episode, origin: str) -> None:
         """Let a copy of an earlier episode on this prompt join. It is graded anew, and does not count as sampled."""

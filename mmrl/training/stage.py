@@ -43,15 +43,15 @@ class Stage:
         family.limit_media(config.media)
         context.policy.begin_stage(config)
         context.sampler.begin_stage(config)
-        self._learner = Learner(context.policy, config, context.world, teacher=context.teacher)
         harness = stage_harness(family, config, views)
+        allowed = harness.allowed_ids((entry.rubric, entry.train.samples) for entry in data)
+        self._learner = Learner(context.policy, config, context.world, teacher=context.teacher, allowed_ids=allowed)
         self._eval_harness = Harness(family, config.rollout, "eval", views)
         self.manifest = stage_manifest(config, data, self._eval_harness)
-        self._collector = Collector(plan, index, data, harness, context)
+        self._collector = Collector(plan, index, data, harness, context, self._learner.hidden_states)
         self._aligner = None
         if config.mixture.alignment:
-            imitating = Harness(family, config.rollout, "imitate", views)
-            self._aligner = Aligner(context.policy, config, context.world, self._learner, data, imitating)
+            self._aligner = Aligner(context.policy, config, context.world, self._learner, data, harness.for_imitation)
         self.state = self._collector.state  # after the last step that was logged
         self._updates_logged = 0
 

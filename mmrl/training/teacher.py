@@ -44,15 +44,15 @@ class Teacher:
     def prompt(self, config: Config, rubric: Rubric, shown: Sample) -> Prompt:
         """The student's, and whatever else the teacher sees."""
         family, sees = self._policy.family, config.teacher and config.teacher.sees
+        if not sees:
+            return self._harness(config).prompt(rubric, shown)
         (*earlier, last), media, tools = self._harness(config).chat(rubric, shown)
         parts = list(last["content"])
         if sees == "answer":
             parts.append(text_part(ANSWER_HINT.format(rubric.right_answer(shown, family.view_of(shown)))))
-        elif sees == "crop":
-            parts, media = (
-                [*parts, {"type": "image"}, text_part(CROP_HINT)],
-                [*media, labelled_crop(rubric.task, shown)],
-            )
+        else:
+            parts += [{"type": "image"}, text_part(CROP_HINT)]
+            media = [*media, labelled_crop(rubric.task, shown)]
         return family.prompt([*earlier, last | {"content": parts}], media, tools, rubric.thinks)
 
     @torch.no_grad()

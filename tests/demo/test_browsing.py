@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from corridor import corridor
 from helpers import ROOT, noise_image, read_lines, save_config, tiny_config, wait_until, write_lines
 from PIL import Image
 from selenium.webdriver import Keys
@@ -287,6 +288,25 @@ def test_a_moved_run_with_markup_in_its_texts(page, showcase):
         page.click(".classes button", MARKUP)
         page.shows("#changes option:checked", MARKUP)
         assert page.all("#rollouts .picture img") and not page.all("#injected") and page.driver.title == "mmrl"
+
+
+def test_an_episode_plays_in_the_demo_and_the_report_and_holds_under_the_pointer(page):
+    data = [corridor(env="endless", max_actions=4) | {"train": {"generate": 1}, "eval": {"generate": 1}}]
+    rollout = {"max_turns": 4, "action_tokens": True, "min_new_tokens": 1, "max_new_tokens": 1}
+    mmrl.train(tiny_config(data=data, rollout=rollout, train={"steps": 1}))
+
+    def shown():
+        stills = "[...e.querySelectorAll('.still > div')].filter(own => +getComputedStyle(own).opacity)"
+        return page.each(".player", f"{stills}.map(own => own.firstChild.innerText)")[:1]
+
+    with mmrl.demo("run") as address:
+        for place in (address, Path("run/report.html").absolute().as_uri()):
+            page.open(place)
+            page.tab("Runs") if place == address else None
+            for still in ("Turn 4 of 4", "The end"):
+                page.until(lambda still=still: shown() == [[still]])
+            page.point_at(page.all(".player .still > i")[1], 0)
+            assert shown() == [["Turn 2 of 4"]]
 
 
 def test_a_run_of_the_first_release_opens(page):

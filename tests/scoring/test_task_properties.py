@@ -40,7 +40,7 @@ OPTIONS = {
     "spy": [{"asks": "clue"}],
     "scene_graph": [{"scoring": "triplets"}],
 }
-ANSWERED_TASKS = [name for name in task_names() if name not in ("navigation", "web", "layout")]
+ANSWERED_TASKS = [name for name in task_names() if name not in ("navigation", "web", "layout", "gym", "driving")]
 VARIANTS = [(name, json.dumps(options)) for name in ANSWERED_TASKS for options in [{}, *OPTIONS.get(name, [])]]
 DIALECTS = [Dialect("unit"), *dict.fromkeys(family.native_dialect for family in FAMILIES.values())]
 FRAGMENTS = [

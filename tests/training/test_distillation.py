@@ -68,7 +68,7 @@ def test_the_gradient_equals_plain_transformers(form, shared, other, tmp_path):
 
     student, wise = plain_model(policy), plain_model(teacher._policy)
     count = sum(len(episode.ids) for group in groups for episode in group.episodes)
-    for group, episode in ((group, episode) for group in groups for episode in group.episodes):
+    for group, episode in [(own, one) for own in groups for one in own.episodes]:
         asked = policy.family.processor, group.prompt, episode, policy.banned_ids, 0.7
         ours, theirs = plain_distributions(student, *asked)[0], plain_distributions(wise, *asked)[0].detach()
         allowed, chosen = theirs[0].isfinite(), (range(len(episode.ids)), episode.ids)

@@ -112,6 +112,7 @@ class VllmSession:
             "max_tokens": sampling.max_new_tokens,
             "stop_token_ids": list(distribution.stop_ids),
             "logit_bias": dict.fromkeys(distribution.banned_ids, BAN),
+            **({"allowed_token_ids": list(distribution.allowed_ids)} if distribution.allowed_ids else {}),
             "logprobs": 0,
             "detokenize": False,
         }

@@ -30,7 +30,7 @@ from mmrl.training.collect.scoring import grade_new_episodes, scale_advantages, 
 from mmrl.training.context import RunContext
 from mmrl.training.data import TaskData
 from mmrl.training.method import build_parts, saved_state
-from mmrl.training.part import MAX_FAILED_STEPS, Part, StepContext
+from mmrl.training.part import MAX_FAILED_STEPS, Part, ReadStates, StepContext
 from mmrl.training.scored_group import ScoredGroup
 
 BY_DATASET = ("reward", "tied_groups", "unparsed", "truncated")
@@ -63,7 +63,16 @@ class Batch:
 
 
 class Collector:
-    def __init__(self, plan: Plan, stage: int, data: list[TaskData], harness: Harness, context: RunContext) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        stage: int,
+        data: list[TaskData],
+        harness: Harness,
+        context: RunContext,
+        hidden_states: ReadStates,
+    ) -> None:
+        self._hidden_states = hidden_states
         self._config = config = plan.stages[stage]
         self._steps, self._total_steps = plan.steps_of(stage), plan.total_steps
         self._data = data
@@ -93,6 +102,8 @@ class Collector:
             self._context.judge,
             partial(self._roll_out, sampling),
             partial(grade_new_episodes, harness=self._harness),
+            self._hidden_states,
+            sampling.distribution,
             teacher=self._context.teacher,
         )
         for entry in self._data:
@@ -190,7 +201,7 @@ class Collector:
                 group.episodes.append(harness.demonstration(group.rubric, group.sample, group.prompt))
                 continue
             seeds = ((*group.seed, index) for index in range(group.size - reserved))
-            group.episodes += [harness.episode(group.rubric, group.sample, seed) for seed in seeds]
+            group.episodes += [group.new_episode(harness, seed) for seed in seeds]
             asked += [Group(group.prompt, list(group.episodes)), *group.controls.values()]
         if not self._config.train.imitates:
             step.roll_out(asked)
@@ -242,7 +253,8 @@ class Collector:
 
 def _outcome(draw: Draw, rows: list[RolloutLog]) -> Outcome | None:
     judged = [row for row in rows if "origin" not in row and row["reward"] is not None]
-    return Outcome(draw, [row["advantage"] for row in judged], judged[0]["tied"]) if judged else None
+    accuracies = [row["terms"]["accuracy"] or 0.0 for row in judged]
+    return Outcome(draw, [row["advantage"] for row in judged], judged[0]["tied"], accuracies) if judged else None
 
 
 def _figure(value: float) -> float | None:

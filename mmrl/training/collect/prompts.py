@@ -49,6 +49,7 @@ class Outcome(NamedTuple):
     draw: Draw
     advantages: Sequence[float]
     tied: bool
+    accuracies: Sequence[float] = ()
 
 
 class Mixture:
@@ -92,11 +93,12 @@ class Mixture:
         if bandit := self._settings.bandit:
             sizes: dict[int, list[float]] = defaultdict(list)
             for outcome in outcomes:
-                sizes[outcome.draw.arm] += map(abs, outcome.advantages)
+                failures = (0.5 - accuracy for accuracy in outcome.accuracies)
+                sizes[outcome.draw.arm] += failures if bandit.signal == "failure" else map(abs, outcome.advantages)
             for arm, of_arm in sizes.items():
                 self.values[arm] += bandit.rate * (fmean(of_arm) - self.values[arm])
         if self._settings.skip_tied:
-            for draw, _, tied in outcomes:
+            for draw, _, tied, _ in outcomes:
                 streak = self._ties.pop(draw.key, 0)
                 if tied:
                     self._ties[draw.key] = streak + 1

@@ -1,6 +1,6 @@
 """From scored episodes to updated weights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,21 +14,23 @@ from torch.nn.utils.rnn import pad_sequence
 from mmrl.config.schema import Config
 from mmrl.models.policy import Policy
 from mmrl.models.prompt import Prompt
-from mmrl.objectives.losses import entropy_floor
+from mmrl.objectives.losses import entropies_to_rank, entropy_floor
 from mmrl.objectives.objective import build_objective
 from mmrl.objectives.preference import gains
 from mmrl.objectives.tokens import Tokens, Totals
 from mmrl.parallel.world import World
 from mmrl.sequences.distribution import Distribution
-from mmrl.sequences.episode import GOLD, Group, TrainSequence, Turn, by_prompt
+from mmrl.sequences.episode import GOLD, Group, TrainSequence, Turn
 from mmrl.sequences.micro_batches import MicroBatch, token_counts
 from mmrl.sequences.passes import forward_pass
 from mmrl.sequences.plain_pass import cut_at_pictures
+from mmrl.sequences.window import training_groups
 from mmrl.training.learn.balance import balanced
 from mmrl.training.learn.gap import GapGuard
 from mmrl.training.learn.measures import SUMS, Measured, Sums, gaps_of, measured, pass_sums
 from mmrl.training.learn.optimizer import Optimizer
 from mmrl.training.learn.planner import Choice, PassPlanner
+from mmrl.training.part import HiddenStates
 from mmrl.training.teacher import Teacher
 
 
@@ -70,6 +72,7 @@ class Learner:
         world: World,
         optimizer: Optimizer | None = None,
         teacher: Teacher | None = None,
+        allowed_ids: tuple[int, ...] = (),
     ) -> None:
         self._policy = policy
         self._config = config
@@ -78,7 +81,9 @@ class Learner:
         self.distribution = Distribution()
         if not config.train.imitates:
             rollout, stop_ids = config.rollout, policy.family.chat.stop_ids
-            self.distribution = Distribution(rollout.temperature, policy.banned_ids, stop_ids, rollout.min_new_tokens)
+            self.distribution = Distribution(
+                rollout.temperature, policy.banned_ids, stop_ids, rollout.min_new_tokens, allowed_ids
+            )
         self.forward = forward_pass(policy)
         self._divergences = None
         if teacher and (settings := self.objective.settings).distills_vocabulary:
@@ -123,8 +128,7 @@ class Learner:
 
     def prepare(self, groups: Sequence[Group], step: int = 0) -> tuple[list[MicroBatchState], Totals, bool]:
         """The passes to run here, the whole batch's counts, and whether any rank has a gradient to give."""
-        apart = [part for group in groups for part in by_prompt(group)]
-        useful = [Group(group.prompt, list(filter(self._counts, self._sequences(group)))) for group in apart]
+        useful = [part for group in groups for part in self._rows(group, self._counts)]
         passes, any_gradient = self._passes(balanced(useful, self._world))
         if self.objective.settings.needs_reference:
             with torch.no_grad(), self.optimizer.at_reference():
@@ -141,17 +145,37 @@ class Learner:
     @torch.no_grad()
     def logprobs(self, groups: Sequence[Group]) -> list[dict[TrainSequence, Tensor]]:
         """For each group, those of the trained tokens in its sequences that have an advantage. They are on the host."""
-        useful = [Group(g.prompt, [s for s in self._sequences(g) if any(s.token_advantages)]) for g in groups]
+        useful = [self._rows(group, lambda sequence: any(sequence.token_advantages)) for group in groups]
         rows: dict[TrainSequence, Tensor] = {}
-        for micro in self._passes(useful)[0]:
+        for micro in self._passes([part for parts in useful for part in parts])[0]:
             rows.update(zip(micro.episodes, self._scores(micro).cpu(), strict=True))
-        return [{own: rows[own][: own.trained_tokens] for own in group.episodes} for group in useful]
+        return [{own: rows[own][: own.trained_tokens] for part in parts for own in part.episodes} for parts in useful]
 
-    def _sequences(self, group: Group) -> list[TrainSequence]:
-        sequences = [sequence for episode in group.episodes for sequence in episode.sequences()]
-        if self._policy.family.cross_attends:
-            return [part for sequence in sequences for part in cut_at_pictures(sequence)]
-        return sequences
+    @torch.no_grad()
+    def hidden_states(self, groups: Sequence[Group]) -> HiddenStates:
+        found: dict[Turn, Tensor] = {}
+
+        def read(micro: MicroBatchState) -> Tensor:
+            states = self.forward.read(micro.groups)
+            for sequence, row in states.by_sequence(states.hidden).items():
+                turns = [turn for turn in sequence.turns if turn.trained]
+                found.update(zip(turns, row.split([len(turn.ids) for turn in turns]), strict=True))
+            return states.hidden
+
+        trained = [part for group in groups for part in self._rows(group, lambda own: own.trained_tokens > 0)]
+        for micro in self._passes(trained)[0]:
+            with self._policy.autocast():
+                self._policy.run(partial(read, micro))
+        width = self._policy.model.get_output_embeddings().in_features
+        return HiddenStates(found, torch.zeros(0, width, device=self._policy.device))
+
+    def _rows(self, group: Group, wanted: Callable[[TrainSequence], bool]) -> list[Group[TrainSequence]]:
+        """The wanted sequences of its episodes, by the prompt that they follow."""
+        cut = cut_at_pictures if self._policy.family.cross_attends else lambda sequence: [sequence]
+        parts = training_groups(group)
+        return [
+            Group(own.prompt, [row for whole in own.episodes for row in cut(whole) if wanted(row)]) for own in parts
+        ]
 
     def _passes(self, groups: Sequence[Group[TrainSequence]]) -> tuple[list[MicroBatchState], bool]:
         """This rank's, and whether any rank has one."""
@@ -244,17 +268,19 @@ class Learner:
 
     @torch.no_grad()
     def _find_uncertain(self, passes: Sequence[MicroBatchState], share: float) -> None:
-        """Mark the tokens of highest entropy. The threshold is the whole batch's, so it takes a pass of its own."""
-        entropies = [self._scores(micro, with_entropy=True)[..., 1] for micro in passes]
-        local = [
-            row[mask]
-            for micro, rows in zip(passes, entropies, strict=True)
-            for episode, row, mask in zip(micro.episodes, rows.cpu(), micro.mask, strict=True)
-            if not self._is_imitated(episode)
-        ]
-        floor = entropy_floor(torch.cat(self._world.gather(torch.cat([torch.zeros(0), *local]))), share)
-        for micro, rows in zip(passes, entropies, strict=True):
-            micro.is_uncertain = rows >= floor
+        """Mark the tokens or turns of highest entropy. The threshold is the whole batch's, so it takes a pass."""
+        by_turn, ranked, entropies = self.objective.settings.top_entropy_of == "turns", [torch.zeros(0)], []
+        for micro in passes:
+            rows = []
+            for episode, row in zip(micro.episodes, self._scores(micro, with_entropy=True)[..., 1].cpu(), strict=True):
+                sizes = [len(turn.ids) for turn in episode.turns if turn.trained] if by_turn else None
+                units, of_tokens = entropies_to_rank(row[: episode.trained_tokens], sizes)
+                ranked += [units] * (micro.counts and not self._is_imitated(episode))
+                rows.append(of_tokens)
+            entropies.append(pad_sequence(rows, batch_first=True))
+        floor = entropy_floor(torch.cat(self._world.gather(torch.cat(ranked))), share)
+        for micro, own in zip(passes, entropies, strict=True):
+            micro.is_uncertain = self._policy.kernels.upload(own >= floor)
 
     def _scores(self, micro: MicroBatchState, with_entropy: bool = False, with_divergence: bool = False) -> Tensor:
         further = self._divergences if with_divergence else None

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from mmrl.config.schema import Config
 from mmrl.config.section import Amount
 from mmrl.rollout.harness import Harness
-from mmrl.sequences.distribution import Distribution
-from mmrl.sequences.episode import Group
+from mmrl.sequences.episode import Group, TrainSequence
+from mmrl.sequences.window import training_groups
 from mmrl.training.data import TaskData
 from mmrl.training.part import Part, StepContext
 from mmrl.training.scored_group import ScoredGroup
@@ -33,9 +33,10 @@ class Distillation(Part):
 
     def finish_batch(self, groups: list[ScoredGroup], step: StepContext) -> None:
         assert step.teacher is not None
-        config, chat, read = step.config, step.harness.family.chat, []
-        for group in groups:
-            if sequences := [own for e in group.to_train.episodes for own in e.sequences() if own.trained_tokens]:
-                read.append(Group(step.teacher.prompt(config, group.rubric, group.shown), sequences))
-        distribution = Distribution(config.rollout.temperature, (), chat.stop_ids, config.rollout.min_new_tokens)
-        step.teacher.read(read, distribution, keeps_states=config.train.objective.distills_vocabulary)
+        config, read = step.config, list[Group[TrainSequence]]()
+        for group in (group for group in groups if group.to_train.episodes):
+            parts = training_groups(
+                Group(step.teacher.prompt(config, group.rubric, group.shown), group.to_train.episodes)
+            )
+            read += (Group(part.prompt, [own for own in part.episodes if own.trained_tokens]) for part in parts)
+        step.teacher.read(read, step.distribution, keeps_states=config.train.objective.distills_vocabulary)

@@ -1,6 +1,5 @@
 """RLFR's flow reward: tokens lose advantage up to each one whose hidden state is unlike those of good responses."""
 
-import base64
 import math
 import zlib
 from collections.abc import Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -82,12 +80,10 @@ class FlowReward(Part):
         return {"flow_error": self._error}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"flow": base64.b64encode(safetensors.torch.save(self.flow.tensors())).decode()} if self.flow else {}
+        return {"flow": self.flow.as_text(), "layers": self.flow.depth_count} if self.flow else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        tensors = safetensors.torch.load(base64.b64decode(state["flow"]))
-        self.flow = Flow(len(tensors["depths"]))
-        self.flow.restore(tensors)
+        self.flow = Flow(state["layers"], state["flow"])
 
 
 def states_of(step: StepContext, rubric: Rubric, sample: Sample, episodes: Sequence[Episode]) -> list[Tensor]:

@@ -41,7 +41,7 @@ class TopUp(Part):
 def _further_round(group: ScoredGroup, number: int, step: StepContext) -> Group:
     first = (number + 2) * group.size  # past the places of the group and of its controls
     seeds = ((*group.seed, first + index) for index in range(len(group.compared)))
-    episodes = [step.harness.episode(group.rubric, group.sample, seed) for seed in seeds]
+    episodes = [group.new_episode(step.harness, seed) for seed in seeds]
     group.controls.setdefault(ORIGIN, Group(group.prompt, [])).episodes += episodes
     return Group(group.prompt, episodes)
 
