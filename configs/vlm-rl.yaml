@@ -2,8 +2,8 @@
 # The range 0 to 0.03 belongs to this CLIP on CARLA's pictures. Calibrate train.frame_range on your own.
 model: {name: Qwen/Qwen2.5-VL-3B-Instruct, lora: {rank: 16}}
 data:
-  - task: gym
-    task_options: {env: highway-fast-v0}
+  - task: driving
+    task_options: {chunk: 1, max_actions: 30}
     train: {generate: 5000}
     eval: {generate: 200}
     rewards: {accuracy: 0}

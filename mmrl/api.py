@@ -172,7 +172,7 @@ def sample(
     reasoner_url: str | None = None,
     **settings: Any,
 ) -> "Filtered":
-    """Write each record with its `keep` shortest right responses' `reasoning` to `out`; beside it, those without any.
+    """Write each record with its `keep` shortest right responses to `out`; beside it, the rest, and pairs.
 
     With a `reasoner`, the model only describes the pictures, and the reasoner answers from its descriptions.
     """
@@ -187,7 +187,9 @@ def sample(
         raise UserError("keep: should be a whole number of at least 1")
     if reasoner_url and not reasoner:
         raise UserError("--reasoner-url goes with --reasoner, which names the model there")
-    kept, unsolved = files_beside(Path(_name(out, "out")), Path(str(target.source.path)), "-unsolved.jsonl")
+    kept, *others = files_beside(
+        Path(_name(out, "out")), Path(str(target.source.path)), "-unsolved.jsonl", "-pairs.jsonl"
+    )
     _announce("Sampling from", _name(model, "model"), overrides, kept)
     ours = locate(_name(model, "model"), overrides)
     theirs = locate(_name(reasoner, "reasoner"), overrides, "reasoner", reasoner_url) if reasoner else None
@@ -198,7 +200,7 @@ def sample(
     with working("Starting"):
         from mmrl.evaluation.filtering import run_filtering
 
-    found = run_filtering(job, asking_on(target, theirs, reasoning, draws) if theirs else None, keep, kept, unsolved)
+    found = run_filtering(job, asking_on(target, theirs, reasoning, draws) if theirs else None, keep, kept, *others)
     _warn(found.warnings)
     return found
 

@@ -82,6 +82,11 @@ class Binned:
         return (self.low + shares * (self.high - self.low)).astype(self.low.dtype)
 
     def written(self, action: Any) -> str:
+        """A text is its words already."""
+        if isinstance(action, str):
+            if len(words := action.split()) != self.size or not set(words) <= set(self.words):
+                raise ValueError(f"action {brief(action)} is a text, so it should be its bins. {self.description}")
+            return " ".join(words)
         shares = (_numbers(action, self.size) - self.low.ravel()) / np.maximum(self.high - self.low, 1e-12).ravel()
         return " ".join(map(str, np.clip(np.floor(self.bins * shares), 0, self.bins - 1).astype(int)))
 

@@ -1,5 +1,6 @@
 """One episode in a simulator: from the model's words to actions, and from frames to observations."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from mmrl.console import say_once
 from mmrl.errors import UserError
 from mmrl.scoring.environment import Context, Environment, Observation, Step
 from mmrl.scoring.text import MAX_RESPONSE_CHARACTERS, answer_text
+from mmrl.scoring.transcript import STAND_IN
 
 from ._action_words import ActionWords, read_actions
 from ._simulators import Simulation
@@ -32,7 +34,8 @@ class Playing(Environment):
 
     def __post_init__(self) -> None:
         self._simulation: Simulation | None = None
-        self._taken, self._earned = 0, 0.0
+        self._taken, self._earned, self._is_over = 0, 0.0, False
+        self._rng = random.Random(self.context.seed)
         self._limit = len(self.script) if self.script else self.budget
 
     def reset(self) -> None:
@@ -40,34 +43,38 @@ class Playing(Environment):
 
     def step(self, response: str) -> Step:
         assert self._simulation is not None
-        try:
-            said = read_actions(answer_text(response[:MAX_RESPONSE_CHARACTERS]) or "", self.spelling, self.chunk)
-        except ValueError as error:  # it costs an action, and nothing moves
-            self._taken += 1
-            again = None if self._taken == self._limit else Observation(f"Error: {error}.", [self._simulation.picture])
-            return Step(again, error=str(error), reward=0.0)
-        said = said[: self._limit - self._taken] if self._limit else said
+        said, error = self._read(response)
         moved = self._simulation.step([self.spelling.action(words) for words in said])
         self._taken += len(moved.rewards)
         call: Call = {"actions": list(map(" ".join, said[: len(moved.rewards)])), "rewards": moved.rewards}
-        call |= ({"info": moved.info} if moved.info else {}) | (
-            {} if moved.success is None else {"success": moved.success}
-        )
-        self.calls.append(call)
+        occasional = {"info": moved.info or None, "success": moved.success, STAND_IN: bool(error) or None}
+        self.calls.append(call := call | {key: value for key, value in occasional.items() if value is not None})
         before, self._earned = self._earned, self.score(self.calls)
         frame = [self._simulation.picture]
-        if not (moved.has_ended or self._taken == self._limit):
-            return Step(Observation(media=frame), call, reward=self._earned - before)
+        self._is_over = moved.has_ended or self._taken == self._limit
+        if not self._is_over:
+            return Step(Observation(f"Error: {error}." if error else "", frame), call, error, self._earned - before)
         if self.script and moved.success is False:
-            say_once(
-                f"Warning: some demonstrations do not succeed, and are imitated all the same. One is in {self.where}."
-            )
+            say_once("Warning: some demonstrations do not succeed, and are imitated all the same.")
         if self._taken < len(self.script) and not moved.success:
             raise UserError(f"{self.where}: its episode ends after {self._taken} of its {len(self.script)} actions")
-        return Step(None, call, reward=self._earned - before, last_seen=frame)
+        return Step(None, call, error, self._earned - before, last_seen=frame)
+
+    def _read(self, response: str) -> tuple[list[list[str]], str | None]:
+        """An unreadable turn plays a random action. If time stood still, babbling would spare every cost."""
+        try:
+            said = read_actions(answer_text(response[:MAX_RESPONSE_CHARACTERS]) or "", self.spelling, self.chunk)
+        except ValueError as error:
+            return [self._rng.choices(self.spelling.words, k=self.spelling.size)], str(error)
+        return said[: self._limit - self._taken] if self._limit else said, None
 
     def reward(self) -> float:
-        return self.score(self.calls)
+        if self._earned < 0 and self.chunk > 1 and not self._is_over and self.context.purpose == "train":
+            raise UserError(
+                f"{self.where}: ran out of turns while its actions cost reward, so shorter chunks would win. "
+                "Set the option max_actions to at most rollout.max_turns."
+            )
+        return self._earned
 
     def expert(self) -> str:
         actions = " ".join(self.script[self._taken : self._taken + self.chunk])

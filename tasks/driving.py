@@ -2,13 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
+from mmrl.errors import UserError
 from mmrl.records.sample import Sample
 from mmrl.scoring.transcript import Transcript
 
@@ -16,13 +18,15 @@ from . import gym
 from ._playing import Call
 
 ROAD = {
+    "vehicles_count": 5,
+    "vehicles_density": 1.5,
     "screen_width": 256,
     "screen_height": 64,
-    "scaling": 2.2,
+    "scaling": 4,
     "centering_position": [0.06, 0.5],
-    "vehicles_count": 8,
+    "observation": {"type": "AttributesObservation", "attributes": ["time"]},  # the usual one takes most of a step
 }
-MANOEUVRES = ["left", "on", "right", "up", "down"]  # the last two change the speed
+MANOEUVRES = ["left", "none", "right", "up", "down"]  # the last two change the speed
 SLOWEST, FASTEST = 20, 30  # metres a second
 LEAST_SECONDS = 0.95  # to a collision, as in NAVSIM
 CLEAR_SECONDS, BRAKING_SECONDS, LEAST_GAP = 5, 2.5, 8
@@ -31,12 +35,23 @@ CLEAR_SECONDS, BRAKING_SECONDS, LEAST_GAP = 5, 2.5, 8
 @dataclass
 class Driving(gym.Gym):
     env: str = "highway-fast-v0"
-    env_options: dict[str, Any] = field(default_factory=lambda: {"config": ROAD})
+    env_options: dict[str, Any] = field(default_factory=lambda: {"config": ROAD, "disable_env_checker": True})
     actions: list[str] | dict[str, Any] = field(default_factory=lambda: list(MANOEUVRES))
     chunk: Annotated[int, Field(ge=1, le=64)] = 5
-    max_actions: Annotated[int, Field(ge=1)] | None = 5
+    max_actions: Annotated[int, Field(ge=1)] = 5
 
     default_question: ClassVar[str] = "Drive fast, and clear of the other cars."
+
+    @property
+    def is_bounded(self) -> bool:
+        return True
+
+    def derive(self, sample: Sample, flaws: Counter[str]) -> Iterable[Sample]:
+        if "budget" in sample.extra or self.budget_factor or super().is_bounded:
+            raise UserError(
+                "task driving scores max_actions in its own way: it takes no budget, scoring or return_scale"
+            )
+        return super().derive(sample, flaws)
 
     def make(self, name: str) -> Any:
         import gymnasium
@@ -71,7 +86,7 @@ class Driving(gym.Gym):
         ]
         if clear:
             return MANOEUVRES.index("left" if clear[0][2] < lane[2] else "right")
-        return MANOEUVRES.index("on" if _seconds_to_collision(car, lane, car.speed) > BRAKING_SECONDS else "down")
+        return MANOEUVRES.index("none" if _seconds_to_collision(car, lane, car.speed) > BRAKING_SECONDS else "down")
 
     def score(self, calls: Sequence[Call]) -> float:
         """A plan that is cut short counts in proportion."""
@@ -79,11 +94,7 @@ class Driving(gym.Gym):
             return 0.0
         actions = [action for call in calls for action in call["actions"]]
         is_smooth = not any({*pair} in ({"left", "right"}, {"up", "down"}) for pair in itertools.pairwise(actions))
-        return (
-            driving_score(_progress(info), info["is_safe"], is_smooth)
-            * len(actions)
-            / (self.max_actions or len(actions))
-        )
+        return driving_score(_progress(info), info["is_safe"], is_smooth) * len(actions) / self.max_actions
 
     def measure(self, prediction: Transcript | None, sample: Sample) -> dict[str, float]:
         infos = [exchange.call["info"] for exchange in prediction.exchanges if exchange.call] if prediction else []

@@ -10,7 +10,7 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -18,7 +18,7 @@ from PIL import Image
 from pydantic import Field
 
 from mmrl.errors import RunError, UserError, brief, require_extra, suggestion
-from mmrl.media.view import View
+from mmrl.media.view import Dialect, View
 from mmrl.records.sample import Sample
 from mmrl.records.tables import structured
 from mmrl.records.values import whole_number
@@ -88,6 +88,19 @@ class Gym(InteractiveTask):
             raise UserError(f"scoring: {self.scoring} needs an environment whose info has {wanted}")
         missed = min(last["info"]["distance"] / self.success_distance, 1) if self.scoring == "proximity" else 0
         return float(last["success"] * (1 - missed))
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.scoring != "return" or self.return_scale != 1
+
+    def survey(self, samples: Sequence[Sample]) -> None:
+        """One turn in each environment, so that a missing expert or `info` shows before training."""
+        needs_trial = self.budget_factor or self.scoring != "return"
+        for sample in {sample.extra["env"]: sample for sample in samples}.values() if needs_trial else ():
+            trial = self.environment(sample, Context("eval", lambda size: View(Dialect(), size), str))
+            with closing(self), closing(trial), suppress(EnvironmentFault):
+                trial.reset()
+                trial.step("")
 
     def derive(self, sample: Sample, flaws: Counter[str]) -> Iterable[Sample]:
         extra = {**sample.extra, "env": sample.extra.get("env") or self.env}

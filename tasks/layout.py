@@ -55,8 +55,8 @@ class Layout(InteractiveTask):
         return Placing(self, sample, context)
 
     def judged(self, sample: Sample, plan: Image.Image) -> float:
-        """A subclass may rate a layout's looks, from 0 to 50. That is a full point of reward."""
-        return 0.0
+        """A subclass may rate its looks, from 5 to 50. The middle keeps any layout above giving up."""
+        return 25.0
 
     def measure(self, prediction: Transcript | None, sample: Sample) -> dict[str, float]:
         """Of the last layout. One that cannot be read has every fault."""

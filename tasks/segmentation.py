@@ -19,7 +19,7 @@ from mmrl.media.view import View
 from mmrl.records.sample import Sample
 from mmrl.records.tables import structured
 from mmrl.scoring.json_text import single_json
-from mmrl.scoring.locations import box_field, read_box, read_numbers, read_point
+from mmrl.scoring.locations import box_field, read_box, read_numbers, read_point, repaired_box
 from mmrl.scoring.masks import Mask, Pixels
 from mmrl.scoring.metrics import Indices, Means, Metrics, WithMeans
 from mmrl.scoring.objects import about_label, best_pairs
@@ -29,6 +29,7 @@ from mmrl.scoring.text import reasoning_text, says_nothing
 from ._scenes import COLOURS, KINDS, SIZE, Shape, paint, scatter
 
 MAX_OBJECTS = 120
+BUILT_IN = ("box", "flood")
 HIT_IOU = 0.5
 BOX_ERROR, POINT_DISTANCE = 10 / 840, 30 / 840  # of the picture's side; the authors' pictures have 840 pixels
 FLOOD_TOLERANCE = 60  # the sum of the three channels' differences
@@ -78,6 +79,14 @@ class Segmentation(Task[list[Region]]):
         if sample.size is None:
             raise ValueError("needs the image, or its 'width' and 'height'")
         return [_labelled(item, sample.size) for item in items]
+
+    def repair(self, sample: Sample, flaws: Counter[str]) -> list[Region]:
+        return [own._replace(box=repaired_box(own.box, sample.size, flaws)) for own in sample.answer]
+
+    def survey(self, samples: Sequence[Sample]) -> None:
+        """A mistyped name must not wait for the first answer that parses."""
+        if self.segmenter not in BUILT_IN and type(self).segment is Segmentation.segment:
+            importlib.import_module("mmrl.models.segmenter").check_segmenter(self.segmenter)
 
     def instruction(self, sample: Sample, view: View) -> str:
         form = f'[{{"{view.box_key}": {view.box_list}, "point_2d": {view.point_list}}}, ...]'
@@ -131,7 +140,7 @@ class Segmentation(Task[list[Region]]):
 
     def segment(self, image: Image.Image, regions: Sequence[Region]) -> Pixels:
         """The pixels of all these objects. A subclass may use a segmenter of its own."""
-        if self.segmenter not in ("box", "flood"):
+        if self.segmenter not in BUILT_IN:
             boxes, points, _ = zip(*regions, strict=True)
             masks = importlib.import_module("mmrl.models.segmenter").masks_of(self.segmenter, image, boxes, points)
             return np.asarray(masks.any(0))

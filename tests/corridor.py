@@ -49,5 +49,5 @@ class Corridor(Gym):
 
 def corridor(**options):
     """A dataset's keys."""
-    options = {"env": "corridor", "actions": MOVES, "processes": 1} | options
+    options = {"env": "corridor", "actions": MOVES, "processes": 1, "scoring": "success"} | options
     return {"task": f"{__file__}:Corridor", "task_options": options, "template": "{question}"}

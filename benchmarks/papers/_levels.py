@@ -1,4 +1,4 @@
-"""BabyAI's level in which one object is to be walked up to, seen through the agent's eyes."""
+"""BabyAI's level in which a red ball is to be walked up to, seen through the agent's eyes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,8 @@ from _trial import Trial, imitating
 
 from mmrl.tasks.gym import Gym
 
-LEVEL = "BabyAI-GoToObjS6-v1"
-VIEW = {"agent_pov": True, "agent_view_size": 5, "tile_size": 19}
+LEVEL = "BabyAI-GoToRedBall-v0"
+VIEW = {"agent_pov": True, "agent_view_size": 5, "tile_size": 19, "room_size": 6, "num_dists": 0}
 ROLLOUT = {"max_new_tokens": 2, "max_turns": 24, "window": 1, "action_tokens": True, "batch_size": 128}
 DEMONSTRATIONS, HELD_OUT = 12, 200
 

@@ -8,6 +8,7 @@ from typing import Any
 import mmrl
 from mmrl.datasets.generation import generate_dataset
 from mmrl.files import json_line, read_whole_lines, write_file
+from mmrl.runs.run_folder import RunFolder
 from mmrl.scoring.registry import load_task
 from mmrl.training.result import TrainingResult
 
@@ -63,7 +64,9 @@ class Trial:
             "data": entries,
             "train": {"eval_every": 0, "save_every": 10_000} | dict(train),
         }
-        return mmrl.train(config | sections, accept_edits=True)  # a cold start outlives edits to other experiments
+        if (run := RunFolder(Path(config["output"]))).report.exists():
+            return TrainingResult(run.path, run.metrics(), str(model), None)
+        return mmrl.train(config | sections)
 
 
 def records(path: str) -> list[dict[str, Any]]:

@@ -5,12 +5,12 @@ from statistics import fmean
 from _levels import ROLLOUT, level, walker
 from _trial import Figures, Trial, figures, reinforcing
 
-STEPS, EPISODES, RATE = 50, 64, 2e-4
+STEPS, EPISODES, RATE = 60, 64, 2e-4
 
 
 def compare(trial: Trial) -> Figures:
     train = reinforcing("vla-rl", STEPS, RATE, prompts_per_step=EPISODES)
-    rollout = ROLLOUT | {"group_size": 1, "temperature": 1}
+    rollout = ROLLOUT | {"group_size": 1}
     result = trial.train("ppo", walker(trial), level(trial, EPISODES * STEPS), train, rollout=rollout)
     explained = fmean(row["explained_variance"] for row in result.metrics[-10:])
     ours = figures(result.after, "success") | {"explained variance": explained}

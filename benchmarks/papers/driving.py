@@ -19,7 +19,7 @@ SETTINGS = {
     "media": {"max_pixels": 256 * 64},
     "rollout": {"min_new_tokens": 5, "max_new_tokens": 6, "action_tokens": True},
 }
-STEPS, HELD_OUT = 25, 200
+STEPS, HELD_OUT = 40, 200
 
 
 def plan_score(plan: str, path: str, count: int) -> float:
@@ -36,17 +36,19 @@ def plan_score(plan: str, path: str, count: int) -> float:
 def best_plan(shared: Trial, path: str) -> str:
     """Of those that make one manoeuvre and then hold to another."""
     if not (saved := shared.folder / "plan.json").exists():
-        plans = [" ".join([first, *[then] * 4]) for first, then in itertools.product(MANOEUVRES, ("on", "up", "down"))]
-        write_file(saved, f'"{max(plans, key=lambda plan: plan_score(plan, path, 40))}"')
+        plans = [
+            " ".join([first, *[then] * 4]) for first, then in itertools.product(MANOEUVRES, ("none", "up", "down"))
+        ]
+        write_file(saved, f'"{max(plans, key=lambda plan: plan_score(plan, path, 200))}"')
     return read_json(saved)
 
 
 def shown(trial: Trial) -> str:
-    return trial.shared("driving").data("driving", 400, "train")
+    return trial.shared("driving").data("driving", 1200, "train")
 
 
 def driver(trial: Trial) -> Path:
-    data, train = TASK | {"train": shown(trial)}, imitating(150, 7e-4, prompts_per_step=8)
+    data, train = TASK | {"train": shown(trial)}, imitating(250, 7e-4)
     return trial.shared("driving").train("model", captioner(trial), data, train, **SETTINGS).output
 
 

@@ -1,17 +1,18 @@
-"""UI-TARS-2: specialists for two BabyAI levels by PPO, their merge, and one model trained on both for their steps."""
+"""UI-TARS-2 on BabyAI: specialists for two levels by PPO, their merge, and one model trained on both."""
 
 from pathlib import Path
 
-from _levels import HELD_OUT, LEVEL, ROLLOUT, level, walker
+from _levels import HELD_OUT, LEVEL, ROLLOUT, VIEW, level, walker
 from _trial import Figures, Trial, reinforcing
 
 import mmrl
 
-LEVELS, STEPS = {"small": LEVEL, "large": "BabyAI-GoToObj-v0"}, 20
+LEVELS, STEPS = {"ball": LEVEL, "object": "BabyAI-GoToLocal-v0"}, 20
 
 
 def compare(trial: Trial) -> Figures:
-    task = {key: value for key, value in level(trial, 400).items() if key.startswith("task")}
+    view = VIEW | {"num_dists": 1}  # GoToLocal takes its goal from among them
+    task = {key: value for key, value in level(trial, 400, env_options=view).items() if key.startswith("task")}
 
     def trained(name: str, *levels: str) -> Path:
         data = [task | {"name": own, "train": trial.data("gym", 800, own, env=LEVELS[own])} for own in levels]

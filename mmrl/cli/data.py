@@ -154,4 +154,4 @@ def sample(
         print_json(dataclasses.asdict(found))
     elif SPEAKS:
         print(f"Solved {found.solved} of {found.count}, and wrote {found.written} records to {found.out}.")
-        print(f"The other {found.count - found.solved} are in {found.unsolved}.")
+        print(f"The other {found.count - found.solved} are in {found.unsolved}, and pairs for DPO in {found.pairs}.")

@@ -70,7 +70,9 @@ Decoder = Annotated[str | None, _model(help="pyav or decord.")]
 DecodeSeconds = Annotated[float | None, _model(help="How long a video may give no frame.")]
 ShuffleFrames = Annotated[bool, _model("--shuffle-frames", help="Show frames out of order, to see if order matters.")]
 Tools = Annotated[list[str] | None, _model("--tool", help="A tool's name, file.py:Class, or none.")]
-Window = Annotated[int | None, _model("--window", help="How many of an environment's latest pictures a turn sees.")]
+Window = Annotated[
+    int | None, _model("--window", help="How many of an environment's latest pictures a turn sees; 0 for all.")
+]
 ToolOptions = Annotated[list[str] | None, _model("--tool-option", metavar="TOOL.KEY=VALUE", help="A tool's option.")]
 MaxTurns = Annotated[int | None, _model(help="The most turns in an episode.")]
 MaxNewTokens = Annotated[int | None, _model(help="The longest response.")]

@@ -145,5 +145,7 @@ def conflicts(given: ObjectiveSettings, resolved: ObjectiveSettings) -> Iterator
         yield "advantage: none leaves nothing to learn from without distill or critic"
     if resolved.advantage == "none" and (resolved.resample or resolved.trains_on_gold):
         yield "resample, reference_in_group and imitation need a group's advantages, as in method: grpo or kdrl"
+    if resolved.advantage == "none" and not resolved.critic and getattr(resolved, "accuracy_range", None):
+        yield "accuracy_range filters by the reward, which advantage: none does not use"
     if resolved.reference_in_group and resolved.imitation:
         yield "reference_in_group and imitation would each train on the gold answer. Choose one."

@@ -29,6 +29,7 @@ TO_CORNERS: dict[BoxOrder, Callable[..., Box]] = {
     "yxyx": lambda y1, x1, y2, x2: Box(x1, y1, x2, y2),
 }
 HOLDS_PLACES = (*BOX_KEYS, *PLACE_KEYS, *END_KEYS, "objects", "arguments")
+FURTHER_PLACES = ("chosen", "rejected", "crop")  # fields that are in the answer's coordinates
 MOST_THOUSANDTHS = 1010  # a box may lie a little over the edge
 # Notations of models whose coordinates are thousandths.
 RELATIVE_NOTATION = re.compile(r"<\|box_start\|>|<box>|<loc_?\d|<points? (?:coords|x\d*=\"\d+\.)|(?<![a-z])box_2d")
@@ -59,9 +60,15 @@ def to_pixel_corners(dataset: Dataset, source: Source, spatial: bool) -> None:
         file, units = probed.get(sample.image.path) if sample.images else None, units_of(sample)
         if isinstance(file, str):
             raise ValueError(file)
-        if sample.answer is not None and (order, units, is_stored) != ("xyxy", "pixels", False):
-            change = _change(order, units, sample.size, file, is_stored)
-            sample.answer = _changed(sample.answer, change, is_plain=source.boxes is not None)
+        further = {key: sample.extra[key] for key in FURTHER_PLACES if key in sample.extra}
+        if (sample.answer is not None or further) and (order, units, is_stored) != ("xyxy", "pixels", False):
+            if "segmentation" in str(sample.answer) and (
+                units != "pixels" or (is_stored and file and file.orientation != 1)
+            ):
+                raise ValueError("has a 'segmentation', which must be in pixels of the upright picture")
+            change, is_plain = _change(order, units, sample.size, file, is_stored), source.boxes is not None
+            sample.answer = _changed(sample.answer, change, is_plain)
+            sample.extra = {**sample.extra, **{key: _changed(own, change, is_plain) for key, own in further.items()}}
         if source.orientation and file and sample.size and file.is_stored_sideways_at(sample.size):
             sample.size = file.size
 

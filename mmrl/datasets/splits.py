@@ -25,9 +25,10 @@ def own_content(sample: Sample) -> list[str]:
 
 
 def _content(sample: Sample, files: Sequence[ImageFile | Clip]) -> list[str]:
-    for key in ("page", "env"):  # a live page or a simulator, whatever screens were recorded of it
-        if key in sample.extra and "seed" in sample.extra:
-            return [f"{sample.extra[key]} {sample.extra['seed']}"]
+    if "page" in sample.extra and "seed" in sample.extra:  # a live page, whatever screens were recorded of it
+        return [f"{sample.extra['page']} {sample.extra['seed']}"]
+    if "env" in sample.extra and "seed" in sample.extra and not files and sample.answer is None:  # a simulator
+        return [f"{sample.extra['env']} {sample.extra['seed']}"]
     return [file.digest or file.path for file in files] or [sample.question]
 
 

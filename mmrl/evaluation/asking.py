@@ -131,7 +131,9 @@ def _length(manifest: Manifest, published: PublishedSettings, as_trained: bool, 
 
 
 def _turn_settings(name: str, manifest: Manifest, overrides: Overrides, interactive: bool) -> dict[str, Any]:
-    turns = manifest.turns.model_dump() | overrides.given("window")
+    turns = manifest.turns.model_dump()
+    if overrides.window is not None:
+        turns["window"] = overrides.window or None
     if overrides.tools is None:
         if untrusted := [tool for tool in manifest.turns.tools if not is_trusted(tool)]:
             raise UserError(

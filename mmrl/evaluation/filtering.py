@@ -1,5 +1,6 @@
 """`mmrl data sample`: a model's right responses, as records to imitate."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from mmrl.models.loading import choose_device
 from mmrl.ownership import Ledger
 from mmrl.parallel.world import World, joined
 from mmrl.records.sample import IMAGE_MARK, Sample
+from mmrl.scoring.task import Task
 from mmrl.scoring.text import reasoning_text
 from mmrl.scoring.transcript import Exchange, Transcript
 from mmrl.stats.sampled import verdicts
@@ -39,18 +41,20 @@ class Filtered:
     warnings: list[str]
     out: str
     unsolved: str
+    pairs: str
 
 
 class Attempt(NamedTuple):
     transcript: Transcript
     is_right: bool
+    prediction: Any = None
 
     @property
     def length(self) -> int:
         return sum(len(exchange.response) for exchange in self.transcript.exchanges)
 
 
-def run_filtering(job: Job, reasoner: Asking | None, keep: int, out: Path, unsolved: Path) -> Filtered:
+def run_filtering(job: Job, reasoner: Asking | None, keep: int, out: Path, unsolved: Path, pairs: Path) -> Filtered:
     samples, task, warnings = job.dataset.samples, job.asking.rubric.task, list[str]()
     with joined(choose_device(job.asking.model)) as (world, *_):
         if reasoner:
@@ -63,10 +67,17 @@ def run_filtering(job: Job, reasoner: Asking | None, keep: int, out: Path, unsol
     if world.is_main:
         Ledger.in_cache().write(out, (files.json_line(record) for own in kept for record in own))
         Ledger.in_cache().write(unsolved, (files.json_line(r) for r, own in zip(records, kept, strict=True) if not own))
+        sides = (_pair(task, *own) for own in zip(samples, attempts, strict=True))
+        paired = (record | own for record, own in zip(records, sides, strict=True) if own)
+        Ledger.in_cache().write(
+            pairs, (files.json_line({k: v for k, v in own.items() if k != "corrected"}) for own in paired)
+        )
     if not any(kept):
         warnings.append("No response was right and whole, so there is nothing to imitate.")
     rate = fmean(attempt.is_right for own in attempts for attempt in own) if any(attempts) else 0.0
-    return Filtered(len(samples), sum(map(bool, kept)), sum(map(len, kept)), rate, warnings, str(out), str(unsolved))
+    return Filtered(
+        len(samples), sum(map(bool, kept)), sum(map(len, kept)), rate, warnings, *map(str, (out, unsolved, pairs))
+    )
 
 
 def supported(by_description: Sequence[Sequence[Attempt]]) -> list[Attempt]:
@@ -81,7 +92,8 @@ def _attempts(asking: Asking, samples: Sequence[Sample], world: World, warnings:
     answers, tries = model.graded(samples, transcripts), model.draws.samples
     warnings += answers.troubles(f"{model.where.name}'s", model.rubric.is_open)
     rights = verdicts(answers, [model.rubric.metrics(draw.grades, samples) for draw in answers.draws])
-    return [list(map(Attempt, transcripts[n * tries : (n + 1) * tries], own)) for n, own in enumerate(rights)]
+    said = [[draw.grades[n].logged_prediction for draw in answers.draws] for n in range(len(samples))]
+    return [list(map(Attempt, transcripts[n * tries : (n + 1) * tries], own, said[n])) for n, own in enumerate(rights)]
 
 
 def _through_descriptions(
@@ -116,22 +128,45 @@ def _responses(model: EvalModel, samples: Sequence[Sample], world: World) -> lis
         return respond(model, samples, responses_file(model, folder / "answers", samples), engines)
 
 
+def _whole(attempts: Sequence[Attempt], is_right: bool) -> list[Attempt]:
+    """The shortest first."""
+    whole = (one for one in attempts if not any(e.truncated or e.error for e in one.transcript.exchanges))
+    return sorted((one for one in whole if one.is_right == is_right), key=lambda one: one.length)
+
+
 def _kept(record: dict[str, Any], attempts: Sequence[Attempt], keep: int, thinks: bool) -> Iterator[dict[str, Any]]:
     """The record with each of its shortest right responses. Its own label stays the answer."""
-    whole = [one for one in attempts if not any(e.truncated or e.error for e in one.transcript.exchanges)]
-    wrong = (one.transcript.response for one in whole if not one.is_right and one.transcript.is_plain_answer)
-    rejected = next(filter(None, map(str.strip, wrong)), None)
     solutions: list[dict[str, Any]] = []
-    for attempt in sorted((one for one in whole if one.is_right), key=lambda one: one.length):
+    for attempt in _whole(attempts, is_right=True):
         *calls, last = attempt.transcript.exchanges
-        solution = {"reasoning": reasoning_text(last.response), "tool_calls": list(map(_as_recorded, calls))}
-        if solution not in solutions and (solution["reasoning"] or not thinks):
+        parts = {"reasoning": reasoning_text(last.response), "tool_calls": list(map(_as_recorded, calls))}
+        solution = {key: value for key, value in parts.items() if value}
+        if solution not in solutions and ("reasoning" in solution or not thinks):
             solutions.append(solution)
     for number, solution in enumerate(solutions[:keep]):
-        fields = (
-            record | solution | {"rejected": rejected, "id": f"{record['id']}/{number}" if number else record["id"]}
-        )
-        yield {key: value for key, value in fields.items() if value or key not in (*solution, "rejected")}
+        yield record | solution | {"id": f"{record['id']}/{number}" if number else record["id"]}
+
+
+def _pair(task: Task[Any], sample: Sample, attempts: Sequence[Attempt]) -> dict[str, str] | None:
+    """Its shortest right response, and a wrong one of middling length."""
+    reasoned = [one for one in attempts if reasoning_text(one.transcript.response)] or attempts
+    sides = ((_side(task, sample, one) for one in _whole(reasoned, is_right)) for is_right in (True, False))
+    right, wrong = (list(filter(None, own)) for own in sides)
+    return {"chosen": right[0], "rejected": wrong[len(wrong) // 2]} if right and wrong else None
+
+
+def _side(task: Task[Any], sample: Sample, attempt: Attempt) -> str | None:
+    """With any places in pixels or seconds of the original, as a record has them."""
+    if not attempt.transcript.is_plain_answer:
+        return None
+    if not (task.spatial or task.timed):
+        return attempt.transcript.response.strip()
+    try:
+        task.read_answer(replace(sample, answer=attempt.prediction))
+    except ValueError:
+        return None
+    answer, reasoning = json.dumps(attempt.prediction, ensure_ascii=False), reasoning_text(attempt.transcript.response)
+    return f"<think>{reasoning}</think><answer>{answer}</answer>" if reasoning else answer
 
 
 def _as_recorded(exchange: Exchange) -> dict[str, Any]:

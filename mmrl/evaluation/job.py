@@ -59,7 +59,7 @@ def settings_of(asking: Asking, samples: Sequence[Sample]) -> dict[str, Any]:
         "max_new_tokens": asking.rollout.max_new_tokens,
         "style": prompt.style,
         **prompt.model_dump(include={"system", "template", "task_options"}, exclude_defaults=True),
-        **asking.rollout.model_dump(include={"tools", "max_turns", "window"}, exclude_defaults=True),
+        **asking.rollout.model_dump(include={"tools", "max_turns", "window", "action_tokens"}, exclude_defaults=True),
         **asking.overrides.model_dump(include={"coords", "shuffle_frames"}, exclude_defaults=True),
         **asking.draws.model_dump(exclude_defaults=True),
     }

@@ -26,7 +26,7 @@ def files_beside(out: Path, source: Path, *endings: str) -> list[Path]:
     paths = [out, *(out.with_name(out.stem + ending) for ending in endings)]
     for path in paths:
         if path.resolve() == source.expanduser().resolve():
-            raise UserError(f"{path}: is the data to probe, and would be replaced. Name another --out.")
+            raise UserError(f"{path}: is the data to read, and would be replaced. Name another --out.")
         Ledger.in_cache().require_replaceable(path, "a probe's results")
     return paths
 

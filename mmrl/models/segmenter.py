@@ -24,11 +24,18 @@ def masks_of(name: str, image: Image.Image, boxes: Sequence[Box], points: Sequen
     return masks
 
 
-@functools.lru_cache(maxsize=1)
-def load_segmenter(name: str) -> tuple[Any, Any]:
+def check_segmenter(name: str) -> None:
+    _loaded(hf.Sam2Processor, name)
+
+
+def _loaded(cls: Any, name: str, **options: Any) -> Any:
     try:
-        processor = hf.Sam2Processor.from_pretrained(name)
-        model = hf.Sam2Model.from_pretrained(name, use_safetensors=True)
+        return cls.from_pretrained(name, **options)
     except (OSError, ValueError) as error:
         raise UserError(f"segmenter {name} is neither box nor flood, and cannot be loaded as SAM 2: {error}") from None
+
+
+@functools.lru_cache(maxsize=1)
+def load_segmenter(name: str) -> tuple[Any, Any]:
+    processor, model = _loaded(hf.Sam2Processor, name), _loaded(hf.Sam2Model, name, use_safetensors=True)
     return processor, model.to("cuda" if torch.cuda.is_available() else "cpu").eval()

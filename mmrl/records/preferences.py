@@ -22,7 +22,7 @@ class Sentence(NamedTuple):
 
 def corrections(sample: Sample) -> list[Sentence]:
     """The field `corrected`: the rejected response put right, as a text or by sentence."""
-    if (given := sample.extra.get("corrected")) is None:
+    if not (given := sample.extra.get("corrected")):
         return []
     sentences = structured(given)
     if not (isinstance(sentences, list) and sentences and all(isinstance(own, dict) for own in sentences)):

@@ -10,6 +10,7 @@ from mmrl.errors import ScorerError
 from mmrl.models.family import Family
 from mmrl.records.sample import Sample
 from mmrl.rollout.loop import reply_ids
+from mmrl.scoring.pairs import pair_of
 from mmrl.scoring.rubric import Rubric
 
 MARGIN = 1.25  # a model spaces and words an answer in its own way
@@ -64,12 +65,12 @@ class AnswerLengths:
         return (index for index, bound in enumerate(self._bounds) if bound > limit)
 
     def _text(self, sample: Sample) -> str:
-        """Its answer; or its rejected response, if that is trained on and longer."""
+        """Its answer; or the longer of its pair, if that is trained on."""
         view = self._family.view_of(sample)
         texts = [self._rubric.reference(sample, view)]
         if self._with_rejected:
             with suppress(ValueError):  # it is reported with the other faults of its pair
-                texts.append(self._rubric.rejected(sample, view) or "")
+                texts += pair_of(self._rubric, sample, view)
         return max(texts, key=len)
 
     def _tokens(self, index: int) -> int:

@@ -23,7 +23,7 @@ TOKENS_AROUND_TURN = 32
 
 def check_samples(harness: Harness, rubric: Rubric, samples: Sequence[Sample]) -> None:
     harness.check_tools(rubric, samples)
-    if harness.settings.action_tokens and (rubric.task.interactive or harness.purpose == "train"):
+    if harness.settings.action_tokens and harness.purpose == "train":
         _check_action_words(rubric, samples)
     if (task := rubric.task).interactive:
         _check_turns(harness, task, samples)

@@ -42,7 +42,8 @@ class Harness(ChatHarness):
         """Under `action_tokens`, those of the tasks' actions and the one that ends a turn. Otherwise none."""
         if not self.settings.action_tokens:
             return ()
-        texts = {text for rubric, samples in datasets for own in samples for text in rubric.task.action_texts(own)}
+        direct = ((rubric.task, samples) for rubric, samples in datasets if not rubric.thinks)
+        texts = {text for task, samples in direct for own in samples for text in task.action_texts(own)}
         return tuple(sorted({id_ for text in texts for id_ in reply_ids(self.family, text, False)}))
 
     def demonstration(self, rubric: Rubric, sample: Sample, prompt: Prompt) -> Episode:

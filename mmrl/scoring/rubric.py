@@ -15,7 +15,6 @@ from mmrl.errors import RunError, ScorerError, UserError, brief, suggestion
 from mmrl.media.view import View
 from mmrl.records.fields import jsonable
 from mmrl.records.sample import Sample
-from mmrl.records.tables import structured
 from mmrl.scoring.deadline import Caller, Overdue
 from mmrl.scoring.metrics import Means, Metrics, beside
 from mmrl.scoring.registry import load_task
@@ -105,17 +104,6 @@ class Rubric:
         """The gold answer as a whole response, with the record's `reasoning` if the style asks for some."""
         return self.styled(self.right_answer(sample, view), sample.extra.get("reasoning", ""))
 
-    def rejected(self, sample: Sample, view: View) -> str | None:
-        """The record's `rejected` as a whole response. It is a text as the model would write it, or else a label."""
-        if (given := sample.extra.get("rejected")) is None or given == "":
-            return None
-        has_places = (self.task.spatial or self.task.timed) and isinstance(structured(given), list | dict)
-        if self.is_open or (isinstance(given, str) and not has_places):
-            return str(given).strip() if TAG.search(str(given)) else self.styled(str(given).strip())
-        return self.styled(
-            self.right_answer(replace(sample, answer=self.task.read_answer(replace(sample, answer=given))), view)
-        )
-
     def right_answer(self, sample: Sample, view: View) -> str:
         try:
             return self.task.reference(sample, view)
@@ -147,7 +135,7 @@ class Rubric:
         if transcript.ending == "failed":
             return Grade(None, dict.fromkeys(self.weights), None)
         if self.task.interactive:
-            well_formed = fmean(self._is_well_formed(e.response, e.call is not None) for e in exchanges)
+            well_formed = fmean(self._is_well_formed(e.response, e.was_read) for e in exchanges)
             return self._graded(transcript, well_formed, last.response, sample)
         # A call is no answer, though a zoom's box would pass for one.
         prediction = self.parse(last.response, sample, view) if transcript.ending == "done" else None
@@ -230,7 +218,7 @@ class Rubric:
         """Each turn's reward; NaN where the environment did not judge it."""
         return [
             self.weights["accuracy"] * (math.nan if e.reward is None else e.reward)
-            + self.weights["format"] * self._is_well_formed(e.response, bool(e.call))
+            + self.weights["format"] * self._is_well_formed(e.response, e.was_read)
             for e in transcript.exchanges
         ]
 

@@ -70,6 +70,11 @@ class Task(ABC, Generic[Prediction]):
         """Whether answers hold times of a video."""
         return False
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether its reward runs from 0 to 1, so that a method can tell a success by it."""
+        return True
+
     def derive(self, sample: Sample, flaws: Counter[str]) -> Iterable[Sample]:
         """The samples that one record gives, such as a question for each kind of object in a detection label."""
         return (sample,)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 # done: the model answered, or the environment ended. over_turn: a budget did. failed: the environment broke.
 Ending = Literal["done", "over_turn", "failed"]
 FURTHER = "further"  # the key under which a row holds the rows of its question's other sampled answers
+STAND_IN = "stand_in"  # marks a call that the environment made in the place of one that it could not read
 TURN_FIGURES = ("turns", "tool_use", "tool_errors", "over_turn", "failed_episodes")  # of `turn_summary`
 
 
@@ -24,6 +25,10 @@ class Exchange:
     reward: float | None = None  # where the environment judges each step
     patch: str | None = None  # what stood in the response's place afterwards
     truncated: bool = False
+
+    @property
+    def was_read(self) -> bool:
+        return self.call is not None and STAND_IN not in self.call
 
 
 @dataclass
@@ -44,7 +49,7 @@ class Transcript:
 
     @property
     def has_unread_action(self) -> bool:
-        return self.outcome is not None and any(exchange.call is None for exchange in self.exchanges)
+        return self.outcome is not None and not all(exchange.was_read for exchange in self.exchanges)
 
     def as_json(self) -> dict[str, Any]:
         turns = [dataclasses.asdict(exchange) for exchange in self.exchanges]

@@ -214,7 +214,7 @@ def on_disk(settings: DatasetSettings, name: str, side: str, seed: int, generate
 
 
 def _takes_unlabelled(config: Config) -> bool:
-    return config.train.objective.advantage == "none"
+    return not config.train.needs_rewards and not config.train.imitates
 
 
 def _load(name: str, settings: DatasetSettings, config: Config, generated: Path, where: str) -> TaskData:

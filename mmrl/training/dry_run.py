@@ -12,6 +12,7 @@ from mmrl.records.sample import Sample
 from mmrl.rollout.harness import Harness
 from mmrl.rollout.loop import reply_ids
 from mmrl.runs.run_folder import RunFolder
+from mmrl.scoring.pairs import pair_of
 from mmrl.scoring.rubric import Rubric
 from mmrl.scoring.transcript import Exchange, Transcript
 from mmrl.training import memory
@@ -48,11 +49,9 @@ def describe_plan(plan: Plan, accept_edits: bool = False) -> str:
                 lines.append(f"Dataset {entry.name}: {len(entry.train.samples)} train, {held_out} eval{test}")
                 if not any(entry is earlier for earlier in shown):
                     for rubric in filter(None, (entry.rubric, entry.other_style)):
-                        lines += _example(
-                            harness,
-                            rubric,
-                            (entry.train.samples or _eval_samples(entry) or _eval_samples(entry.tested))[0],
-                        )
+                        sample, *_ = entry.train.samples[:1] or _eval_samples(entry) or _eval_samples(entry.tested)
+                        compares = bool(config.train.objective.preference and entry.train.samples)
+                        lines += _example(harness, rubric, sample, compares)
                     shown.append(entry)
             lines += memory.describe(model, config, device, longest_prompt(harness, entries))
     verdict = [f"Warning: {warning}" for warning in warnings] or ["The config and its data are valid."]
@@ -63,7 +62,7 @@ def _eval_samples(entry: TaskData) -> list[Sample]:
     return entry.eval.samples if entry.eval else []
 
 
-def _example(harness: Harness, rubric: Rubric, sample: Sample) -> list[str]:
+def _example(harness: Harness, rubric: Rubric, sample: Sample, compares: bool) -> list[str]:
     family = harness.family
     with closing(rubric.task):
         prompt = harness.prompt(rubric, harness.opened(rubric, sample))
@@ -79,6 +78,9 @@ def _example(harness: Harness, rubric: Rubric, sample: Sample) -> list[str]:
     lines = [f"Prompt of sample {sample.id} ({len(ids)} tokens):", *(f"    {line}" for line in text.splitlines())]
     if rubric.task.interactive and harness.purpose != "imitate":
         return lines
+    if compares:
+        chosen, rejected = pair_of(rubric, sample, family.view_of(sample))
+        return [*lines, f"Chosen: {chosen}", f"Rejected: {rejected}"]
     if harness.purpose == "imitate":
         transcript = harness.demonstration(rubric, sample, prompt).transcript
     else:

@@ -57,6 +57,7 @@ class Part:
     """
 
     order: ClassVar[int] = 50  # among the parts, within each hook
+    tells_successes: ClassVar[bool] = False  # whether it takes the term `accuracy` to run from 0 to 1
     switches: ClassVar[int] = 1  # of a built-in part: this many of its first settings each turn it on
 
     @property

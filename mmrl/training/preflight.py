@@ -22,6 +22,7 @@ from mmrl.rollout.checks import check_demonstrations, check_samples
 from mmrl.rollout.engines import EXTERNAL_ENGINES
 from mmrl.rollout.harness import Harness
 from mmrl.runs.run_folder import RunFolder
+from mmrl.scoring.spy_game import SpyGame
 from mmrl.training.collect.prompts import arms_of
 from mmrl.training.data import TaskData, load_plan_data, with_epochs_as_steps
 from mmrl.training.defaults import with_default_method, with_imitation_rates
@@ -163,5 +164,17 @@ def _check_settings_apply(config: Config, harness: Harness, entries: list[TaskDa
             raise UserError(f"rollout.tools: tool {name} applies to no training sample")
     if config.rollout.window and not any(entry.rubric.task.interactive for entry in entries):
         raise UserError("rollout.window needs a task with an environment, such as gym, web or navigation")
+    for entry in (entry for entry in entries if isinstance(entry.rubric.task, SpyGame)):
+        sides = [entry.eval, entry.test, None if getattr(config.train.objective, "self_play", None) else entry.train]
+        if bare := next((own for side in sides if side for own in side.samples if own.answer is None), None):
+            advice = "Only method vision-zero trains on bare pictures, and evaluation needs scripted games."
+            raise UserError(f"{bare.where}: has no answer. {advice}")
+    by_failure = config.mixture.bandit and config.mixture.bandit.signal == "failure"
+    if by_failure or any(part.tells_successes for part in build_parts(config)):
+        for entry in (entry for entry in entries if entry.train.samples and not entry.rubric.task.is_bounded):
+            advice = "Set the task's option scoring: success, or a return_scale that brings a success to about 1."
+            raise UserError(
+                f"{entry.name}: method {config.train.method} tells successes by a reward from 0 to 1. {advice}"
+            )
     for part in build_parts(config):
         part.check_data(config, entries, harness)

@@ -32,7 +32,10 @@ def teacher_model(config: Config) -> ModelSettings:
 def check_teacher(config: Config, data: Sequence[TaskData], student: Family, needs_inner_states: bool = False) -> None:
     """Refuse a teacher to which the student's tokens would mean something else."""
     settings = teacher_model(config)
-    teacher, name = load_family(settings, config.media, runs_here=False), f"teacher {settings.name}"
+    try:
+        teacher, name = load_family(settings, config.media, runs_here=False), f"teacher {settings.name}"
+    except UserError as error:
+        raise UserError(f"teacher: {error}") from None
     if teacher.chat.tokenizer.get_vocab() != student.chat.tokenizer.get_vocab():
         raise UserError(
             f"{name}: has another tokenizer than the student, so it cannot score the student's tokens. "

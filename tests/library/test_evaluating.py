@@ -222,7 +222,7 @@ MISTAKES = {
     "eval M --benchmark refcoco:testB --split testA": "Leave one out",
     "eval M --benchmark refcoco --task grounding --task qa": "has its own task",
     "eval . --task qa --data d.jsonl": "neither a run nor",
-    "data probe M --task qa --data d.jsonl --out d.jsonl": "is the data to probe",
+    "data probe M --task qa --data d.jsonl --out d.jsonl": "is the data to read",
     "eval M --benchmark video-mme --benchmark mmu": "Did you mean 'mmmu'",
     "eval M --task qa --data d.jsonl --format cocoo": "Did you mean 'coco'",
     "eval M --task qa --data d.jsonl --by colour": "no record has a field",

@@ -41,13 +41,11 @@ def test_the_shortest_right_reasoning_is_kept_and_trains(server, records):
         ("easy", "three", 3),
         ("easy/1", "one two three", 3),
     ]
-    assert kept[0]["rejected"] == thought("x", 4) and [s.id for s in load("counting", found["unsolved"]).samples] == [
-        "hard"
-    ]
-    data = [{"task": "counting", "train": "out/kept.jsonl", "style": "think"}]
+    assert "rejected" not in kept[0] and [s.id for s in load("counting", found["unsolved"]).samples] == ["hard"]
+    data = [{"task": "counting", "train": found["pairs"], "style": "think"}]
     mmrl.train(tiny_config(data=data, train={"method": "mpo", "steps": 1}, rollout={"max_new_tokens": 64}))
     responses = {row["response"] for row in read_lines("run/rollouts/step-000001.jsonl")}
-    assert responses == {thought("three", 3), thought("one two three", 3), thought("x", 4)}
+    assert responses == {thought("three", 3), thought("x", 4)}
 
 
 def test_tool_calls_are_kept_in_the_original_s_pixels_and_seconds(showcase):
@@ -90,3 +88,14 @@ def test_no_file_of_the_user_s_is_replaced(server, records, out, message):
     Path("mine.jsonl").write_text("{}")
     result = run_cli("data", "sample", server.url, "--task=counting", f"--data={records}", f"--out={out}")
     assert result.code == 2 and message in result.err and not server.requests
+
+
+def test_a_pair_s_boxes_are_in_pixels_of_the_original(server):
+    said = itertools.cycle(["[0, 0, 500, 500]", "[500, 500, 1000, 1000]"])
+    server.answer = lambda text: next(said)
+    row = {"question": "Find", "answer": [0, 0, 32, 24], "image": str(noise_image("a.png")), "reasoning": "Mine."}
+    found = mmrl.sample(
+        server.url, write_lines("d.jsonl", [row]), "k.jsonl", task="grounding", samples=2, coords="thousandths"
+    )
+    ((pair,), (kept,)) = read_lines(found.pairs), read_lines(found.out)
+    assert json.loads(pair["rejected"]) == [32, 24, 64, 48] and kept["reasoning"] == "Mine."

@@ -53,6 +53,7 @@ def test_babyai_s_bot_demonstrates_a_success():
 def test_continuous_actions_are_bins_and_come_back_as_their_centres():
     spelling = action_words(gymnasium.spaces.Box(0, 512, (2,)), [], 16)
     assert [spelling.written(own) for own in ([0, 31.9], [32, 512])] == ["0 0", "1 15"]
+    assert spelling.written("3 8") == "3 8"
     assert spelling.action(["0", "15"]).tolist() == [16, 496]
     codebook = action_words(gymnasium.spaces.Box(-1, 1, (2,)), {"a": [0, 0], "b": [1, 1]}, 16)
     assert codebook.written([0.9, 0.4]) == "b" and codebook.action(["b"]).tolist() == [1, 1]
@@ -101,11 +102,31 @@ def test_a_plan_is_driven_from_its_seed():
     assert 7 / 12 <= braking < 0.62 and short < 0.3 and jerky < braking
 
 
-def test_an_unreadable_turn_costs_an_action_and_moves_nothing():
-    row, _ = bench(rollout={"group_size": 2}, max_actions=3).score([["up", "Right.", "right left"]] * 2)
-    turns = row["episode"]["turns"]
-    assert column(turns, "error") == ["give one action and nothing else", None, "give one action and nothing else"]
-    assert turns[0]["views"][0]["image"] == row["images"][0] and row["episode"]["ending"] == "done"
+def test_an_unreadable_turn_plays_a_random_action_and_spares_no_cost():
+    own = Bench("gym", {"env": "MountainCar-v0", "seed": 0}, rollout={"group_size": 2, "max_turns": 3})
+    babbling, driving = own.score([["up", "2.", "1 2"], ["2"] * 3])
+    assert babbling["reward"] == driving["reward"] == -3 and own.summary([babbling, driving])["unparsed"] == 0.5
+    assert [bool(turn["error"]) for turn in babbling["episode"]["turns"]] == [True, False, True]
+
+
+def test_short_chunks_cannot_spare_costs_either():
+    own = Bench("gym", {"env": "MountainCar-v0", "seed": 0}, rollout={"max_turns": 2}, task_options={"chunk": 2})
+    with pytest.raises(mmrl.UserError, match="shorter chunks would win"):
+        own.score([["2"] * 2] * 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "train", "message"),
+    [
+        ({}, {"method": "simplevla-rl"}, "tells successes by a reward from 0 to 1"),
+        ({"scoring": "success"}, {}, "whose info has 'is_success'"),
+        ({"budget_factor": 2}, {}, "there is no expert"),
+        ({}, {"method": "ppo", "steps": 5}, "leaves none of the steps"),
+    ],
+)
+def test_a_config_that_could_not_learn_is_refused_before_training(options, train, message):
+    with pytest.raises(mmrl.UserError, match=message):
+        Bench("gym", {"env": "CartPole-v1", "seed": 1}, train, {"max_turns": 9}, task_options=options)
 
 
 @pytest.mark.parametrize(

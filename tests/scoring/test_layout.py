@@ -31,7 +31,14 @@ def test_the_worked_example():
 
 @pytest.mark.parametrize(
     ("response", "expected"),
-    [(FAULTLESS, 0.5), ([*FAULTLESS[:3], [3.5, 3.5, 0]], 0.45), (FAULTLESS[:3], 0.25), ("[[0, 0", 0.05), ("", 0)],
+    [
+        (FAULTLESS, 1),
+        ([*FAULTLESS[:3], [3.5, 3.5, 0]], 0.95),
+        ([[4, 4, 0]] * 4, 0.6),
+        (FAULTLESS[:3], 0.25),
+        ("[[0, 0", 0.05),
+        ("", 0),
+    ],
 )
 def test_touching_is_no_fault_and_bad_answers_earn_a_share_of_the_format(response, expected):
     assert rewards(Layout(), response)[0] == pytest.approx(expected)
@@ -39,7 +46,7 @@ def test_touching_is_no_fault_and_bad_answers_earn_a_share_of_the_format(respons
 
 def test_a_second_turn_sees_the_plan_and_counts_a_little_less():
     total, (first, last) = rewards(Layout(turns=2), [[0, 0, 0]] * 4, FAULTLESS)
-    assert total == pytest.approx((0.3 + 0.9 * 0.5) / 1.9) and first.observation.media and last.observation is None
+    assert total == pytest.approx((0.8 + 0.9 * 1) / 1.9) and first.observation.media and last.observation is None
 
 
 def test_a_rug_collides_with_nothing_and_the_expert_makes_no_fault():

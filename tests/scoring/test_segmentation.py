@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from helpers import grade, load, noise_image, reward
+from helpers import grade, load, noise_image, reward, write_lines
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from pycocotools import mask as coco
@@ -113,4 +113,17 @@ def test_sam_2_gets_each_box_with_its_point():
         expected = processor.post_process_masks(model(**inputs, multimask_output=False).pred_masks, [[512, 512]])[0]
     assert (Segmentation("sam").segment(image, example.answer * 2) == expected[0, 0].numpy()).mean() > 0.999
     with pytest.raises(mmrl.UserError, match="neither box nor flood"):
-        Segmentation("./flod").segment(image, example.answer)
+        Segmentation("./flod").survey([])
+
+
+@pytest.mark.parametrize(
+    ("item", "source", "message"),
+    [
+        ({"bbox": [300, 150, 900, 900]}, {}, "outside the image"),
+        ({"segmentation": [[0, 0, 9, 0, 9, 9]]}, {"units": "percent"}, "must be in pixels"),
+    ],
+)
+def test_a_label_in_other_coordinates_is_refused(item, source, message):
+    write_lines("d.jsonl", [{"question": "Find", "answer": [item], "image": str(noise_image("a.png"))}])
+    with pytest.raises(mmrl.UserError, match=message):
+        load("segmentation", "d.jsonl", **source)

@@ -75,8 +75,8 @@ def test_dart_s_worked_examples():
     turns, tokens = entropies_to_rank(torch.tensor([1.0, 0.8, 0.1, 0.5, 0.0, 1.4, 0.3]), [2, 1, 1, 2, 1])
     assert (tokens >= entropy_floor(turns, 0.8)).tolist() == [True, True, False, True, True, True, True]
     own = bench({"turn_limit": True})
-    own.score([["left", *["right"] * 3], ["up", "left", "left", *["right"] * 4]])
-    assert [len(row["episode"]["turns"]) for row in own.score([["left"] * 9] * 2)] == [7, 7]
+    own.score([["left", *["right"] * 3], ["left", "left", "left", *["right"] * 5]])
+    assert [len(row["episode"]["turns"]) for row in own.score([["left"] * 9] * 2)] == [8, 8]
 
 
 def test_a_demonstration_stands_in_until_there_is_a_success():
@@ -103,3 +103,9 @@ def test_each_frame_and_the_last_are_rated_as_transformers_clip_rates_them():
     inputs = processor(text=list(sentences.values()), images=frames, padding="max_length", return_tensors="pt")
     good, bad = model(**inputs).logits_per_text / model.logit_scale.exp()
     assert row["terms"]["frame_reward"] == pytest.approx((1 - (bad - good + 2) / 4).sum().item() / 9, abs=1e-5)
+
+
+def test_ppo_needs_labels():
+    data = [{"task": "qa", "train": [{"question": "?", "answr": "a"}]}]
+    with pytest.raises(mmrl.UserError, match="has no 'answer'"):
+        mmrl.dry_run(tiny_config(data=data, train={"method": "ppo"}))

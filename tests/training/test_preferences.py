@@ -138,3 +138,46 @@ def test_a_pair_that_cannot_be_learned_is_named_before_training(second, train, m
     data = [{"train": str(write_lines("d.jsonl", [row, row | second]))}]
     with pytest.raises(mmrl.UserError, match=message):
         mmrl.train(tiny_config(MODEL, data=data, train={"method": "dpo", **train}, rollout={"max_new_tokens": 16}))
+
+
+@pytest.mark.parametrize(
+    ("row", "data", "expected"),
+    [
+        (
+            {"prompt": "Q", "chosen": "So \\boxed{6}.", "rejected": "So 8."},
+            {"task": "math"},
+            ["So \\boxed{6}.", "So 8."],
+        ),
+        (
+            {"question": "Q", "answer": "a", "rejected": "<think>x</think><answer>b</answer>"},
+            {"task": "qa"},
+            ["a", "b"],
+        ),
+        (
+            {"question": "Q", "answer": "a", "rejected": "b", "reasoning": "x", "corrected": "c"},
+            {"task": "qa", "style": "think"},
+            [f"<think>x</think><answer>{own}</answer>" for own in "abc"],
+        ),
+        (
+            {"question": "Q", "answer": [0, 0, 0.5, 0.5], "rejected": [0.5, 0.5, 1, 1], "corrected": ""},
+            {"task": "grounding", "train": {"path": "d.jsonl", "units": "unit"}},
+            [f'{{"bbox_2d": {own}}}' for own in ([0, 0, 500, 500], [500, 500, 1000, 1000])],
+        ),
+    ],
+)
+def test_both_sides_take_one_form(row, data, expected):
+    write_lines("d.jsonl", [row | {"image": str(noise_image("a.png"))}])
+    train = {"method": "dpo", "steps": 1, "prompts_per_step": 1}
+    config = tiny_config(
+        "tiny-qwen3-vl", data=[{"train": "d.jsonl"} | data], train=train, rollout={"max_new_tokens": 64}
+    )
+    assert f"Rejected: {expected[1]}" in mmrl.dry_run(config)
+    mmrl.train(config)
+    assert [own["response"] for own in read_lines("run/rollouts/step-000001.jsonl")] == expected
+
+
+def test_a_table_s_history_and_boxes_are_kept():
+    boxes = '[{"bbox_2d": [0, 0, 9, 9], "label": "a"}]'
+    row = {"instruction": "Q", "history": [["Hi", "Ho"]], "chosen": boxes, "rejected": "[]"}
+    (sample,) = load("qa", write_lines("d.jsonl", [row])).samples
+    assert [message.content for message in sample.history] == ["Hi", "Ho"] and sample.extra["chosen"] == boxes

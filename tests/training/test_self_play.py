@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from every_preset import SPYING
-from helpers import read_lines, tiny_config
+from helpers import noise_image, read_lines, tiny_config, write_lines
 
 import mmrl
 from mmrl.scoring.spy_game import clue_rewards
@@ -52,3 +52,12 @@ def test_one_part_trains_at_a_time_and_clues_against_their_role_s_baseline(monke
 def test_self_play_needs_its_task():
     with pytest.raises(mmrl.UserError, match="needs a dataset of the task spy"):
         mmrl.dry_run(tiny_config(train={"method": "vision-zero"}))
+
+
+@pytest.mark.parametrize(("method", "held_out"), [("grpo", None), ("vision-zero", {"holdout": 0.5})])
+def test_bare_pictures_serve_only_self_play_s_training(method, held_out):
+    pictures = write_lines("d.jsonl", [{"image": str(noise_image(f"{n}.png", seed=n))} for n in range(4)])
+    with pytest.raises(mmrl.UserError, match="evaluation needs scripted games"):
+        mmrl.dry_run(
+            tiny_config(data=[{"task": "spy", "train": str(pictures), "eval": held_out}], train={"method": method})
+        )

@@ -129,6 +129,7 @@ def _messages(turns: list[Fields]) -> tuple[list[Message], dict[str, list[Any]]]
 def as_turns(value: Any, role: str) -> list[Fields]:
     turns = structured(value)
     is_chat = isinstance(turns, list) and all(isinstance(turn, dict) for turn in turns)
+    is_chat = is_chat and (role == "user" or any(turn.keys() & {"role", "from"} for turn in turns))  # or else boxes
     return list(turns) if is_chat else [{"role": role, "content": value}]
 
 
@@ -203,9 +204,13 @@ def prompt(row: Fields, folder: str) -> Iterator[Fields]:
 def _pairs(question: str, reply: str, row: Fields, folder: str) -> list[Fields]:
     """A question and its reply, after the pairs of texts in `history`."""
     asked = "\n".join(filter(None, (row[question], row.get("input"))))
-    texts = [*(text for pair in structured(row.get("history")) or () for text in pair), asked, row[reply]]
-    turns = [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(texts)]
-    return chat_records(turns, row, folder)
+    last = [{"role": "user", "content": asked}, {"role": "assistant", "content": row[reply]}]
+    return chat_records([*earlier_turns(row), *last], row, folder)
+
+
+def earlier_turns(row: Fields) -> list[Fields]:
+    texts = (text for pair in structured(row.get("history")) or () for text in pair)
+    return [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(texts)]
 
 
 def _pairs_layout(name: str, question: str, reply: str) -> TableLayout:

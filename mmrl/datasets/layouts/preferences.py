@@ -3,7 +3,7 @@
 from typing import Any
 
 from mmrl.datasets.layouts.base import Fields, kept, table_layout
-from mmrl.datasets.layouts.chats import ANSWER_COLUMNS, as_turns, chat_records, reply_text
+from mmrl.datasets.layouts.chats import ANSWER_COLUMNS, as_turns, chat_records, earlier_turns, reply_text
 
 PROMPT_COLUMNS = ("prompt", "conversations", "messages", "question", "instruction")
 
@@ -27,5 +27,6 @@ def preference(row: Fields, folder: str) -> list[Fields]:
     prompt: Any = next((row[name] for name in PROMPT_COLUMNS if row.get(name)), [])
     if isinstance(prompt, str) and row.get("input"):
         prompt = f"{prompt}\n{row['input']}"
-    *_, record = chat_records([*(asked or as_turns(prompt, "user")), chosen], row, folder)
-    return [record | {"rejected": reply_text(rejected) or None} | kept(row, "id corrected")]
+    *_, record = chat_records([*(asked or [*earlier_turns(row), *as_turns(prompt, "user")]), chosen], row, folder)
+    sides = {"chosen": reply_text(chosen), "rejected": reply_text(rejected) or None}
+    return [record | sides | kept(row, "id corrected")]

@@ -12,6 +12,8 @@ from mmrl.training.scored_group import ScoredGroup
 class AccuracyFilter(Part):
     accuracy_range: tuple[Share, Share] | None = None
 
+    tells_successes = True
+
     def check_config(self, config: Config) -> None:
         if self.accuracy_range and self.accuracy_range[0] >= self.accuracy_range[1]:
             raise ValueError("train: accuracy_range should be [lowest, highest]")

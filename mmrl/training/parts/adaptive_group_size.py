@@ -15,6 +15,7 @@ class AdaptiveGroupSize(Part):
     easy_group_size: Count = 0
 
     order = 10  # before other parts add to a group, or count on its size
+    tells_successes = True
 
     def __post_init__(self) -> None:
         self._success_rates: dict[str, float] = {}  # by prompt. Every rank holds all, as prompts move between them.

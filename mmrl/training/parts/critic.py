@@ -12,8 +12,11 @@ from torch import Tensor
 
 from mmrl.config.schema import Config
 from mmrl.config.section import Amount, Count, Share
+from mmrl.errors import UserError
 from mmrl.objectives.values import ValueHead, gae, lambda_for, returns, value_losses
+from mmrl.rollout.harness import Harness
 from mmrl.sequences.episode import Episode, Group, Turn
+from mmrl.training.data import TaskData
 from mmrl.training.part import Part, StepContext
 from mmrl.training.scored_group import ScoredGroup
 
@@ -50,6 +53,10 @@ class Critic(Part):
             raise ValueError(f"train.{clash[0]} works on a group's advantages, which train.critic replaces")
         if self.lambda_by_length and "gae_lambda" in config.train.given_keys:
             raise ValueError("train.gae_lambda has no effect unless lambda_by_length is 0")
+
+    def check_data(self, config: Config, data: Sequence[TaskData], harness: Harness) -> None:
+        if config.train.steps <= self.critic_warmup:
+            raise UserError(f"train.critic_warmup ({self.critic_warmup}) leaves none of the steps for the policy")
 
     def finish_batch(self, groups: list[ScoredGroup], step: StepContext) -> None:
         rewards = {e: own for group in groups if not group.dropped for e, own in self._rewards(group).items()}

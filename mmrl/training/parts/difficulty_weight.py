@@ -14,6 +14,7 @@ class DifficultyWeight(Part):
     difficulty_weight: bool = False
 
     order = 46
+    tells_successes = True
 
     def shape_advantages(self, group: ScoredGroup) -> None:
         group.advantages *= difficulty_weight(group.sampled_accuracies)

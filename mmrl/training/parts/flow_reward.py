@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mmrl.config.schema import Config
 from mmrl.config.section import Amount
+from mmrl.console import say_once
 from mmrl.errors import UserError, raise_problems
 from mmrl.objectives.flow import Flow, as_pairs, penalties
 from mmrl.records.sample import Sample
@@ -51,6 +52,11 @@ class FlowReward(Part):
         check_teacher(config, data, harness.family, needs_inner_states=True)
         bare = [sample for _, sample in _first_samples(data) if sample.answer is None]
         raise_problems([f"{sample.where}: has no answer for train.flow_reward to learn from" for sample in bare])
+
+        if any(rubric.thinks and not sample.extra.get("reasoning") for rubric, sample in _first_samples(data)):
+            say_once(
+                "Warning: train.flow_reward first learns from records without `reasoning`, so any will look odd to it."
+            )
 
     def finish_batch(self, groups: list[ScoredGroup], step: StepContext) -> None:
         flow = self.flow = self.flow or _fitted_to_gold(step)

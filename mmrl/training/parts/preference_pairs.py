@@ -17,11 +17,13 @@ from mmrl.media.probe import ImageFile, stored_image
 from mmrl.models.family import Family
 from mmrl.models.prompt import Prompt
 from mmrl.objectives.tokens import Role, Side
-from mmrl.records.preferences import corrections
+from mmrl.records.preferences import Sentence, corrections
 from mmrl.records.sample import Sample
 from mmrl.rollout.harness import Harness
 from mmrl.rollout.loop import reply_ids
+from mmrl.scoring.pairs import pair_of
 from mmrl.scoring.rubric import Rubric
+from mmrl.scoring.text import TAG
 from mmrl.scoring.transcript import Exchange, Transcript
 from mmrl.sequences.episode import Episode, Turn
 from mmrl.training.data import TaskData
@@ -29,6 +31,7 @@ from mmrl.training.part import Part, StepContext
 from mmrl.training.scored_group import ScoredGroup
 
 WEIGHT_PER_SEVERITY, MISPERCEIVED_WEIGHT = 0.5, 3.0
+LOGGED = {(0, "chosen"): None, (0, "rejected"): "rejected", (1, "chosen"): "corrected"}  # the others repeat these
 Weighted = Sequence[tuple[str, float]]  # a response's sentences, each with the weight of its tokens
 
 
@@ -52,23 +55,22 @@ class PreferencePairs(Part):
 
     def add_episodes(self, groups: list[ScoredGroup], step: StepContext) -> None:
         for group in groups:
-            (gold,) = group.episodes
-            gold.side = Side((group.slot, 0), "chosen")
-            group.episodes += self._further_sides(group, gold.transcript.response, step.harness)
+            group.episodes = list(self._sides(group, step.harness))
 
-    def _further_sides(self, group: ScoredGroup, gold: str, harness: Harness) -> Iterator[Episode]:
+    def _sides(self, group: ScoredGroup, harness: Harness) -> Iterator[Episode]:
         family, rubric, sample = harness.family, group.rubric, group.sample
 
         def side(number: int, role: Role, sentences: Weighted, prompt: Prompt | None = None) -> Episode:
             episode = _episode(family, sentences, rubric.thinks)
             episode.side, episode.prompt = Side((group.slot, number), role), prompt
-            if (number, role) in ((0, "rejected"), (1, "chosen")):  # the others repeat these, and are not logged
-                episode.role, episode.origin = "compared", "corrected" if number else "rejected"
+            if (number, role) in LOGGED:
+                episode.role, episode.origin = "compared", LOGGED[number, role]
             return episode
 
-        yield side(0, "rejected", [(_rejected(harness, rubric, sample), 1)])
+        gold, rejected = pair_of(rubric, sample, family.view_of(sample))
+        yield from (side(0, "chosen", [(gold, 1)]), side(0, "rejected", [(rejected, 1)]))
         perceived: list[Weighted] = [[(gold, 1)]]
-        if sentences := corrections(sample):
+        if sentences := _corrections(rubric, sample):
             weights = [1 + WEIGHT_PER_SEVERITY * own.severity for own in sentences]
             yield side(1, "chosen", list(zip((own.text for own in sentences), weights, strict=True)))
             yield side(1, "rejected", list(zip((own.was for own in sentences), weights, strict=True)))
@@ -83,12 +85,17 @@ class PreferencePairs(Part):
     def _problem(self, harness: Harness, rubric: Rubric, sample: Sample) -> str | None:
         family, limit = harness.family, harness.settings.max_new_tokens
         try:
-            rejected, sentences = _rejected(harness, rubric, sample), corrections(sample)
-            if rejected == rubric.reference(sample, family.view_of(sample)):
+            (gold, rejected), sentences = pair_of(rubric, sample, family.view_of(sample)), _corrections(rubric, sample)
+            if rejected == gold:
                 raise ValueError("its 'rejected' is the same as its answer")
             if self.image_preference and not sample.images:
                 raise ValueError("has no picture for train.image_preference to mask")
-            for text in (rejected, " ".join(own.text for own in sentences), " ".join(own.was for own in sentences)):
+            for text in (
+                gold,
+                rejected,
+                " ".join(own.text for own in sentences),
+                " ".join(own.was for own in sentences),
+            ):
                 # A token is at least a byte, so most need not be tokenised.
                 if len(text.encode()) >= limit and (length := len(reply_ids(family, text, rubric.thinks))) > limit + 1:
                     raise ValueError(f"a response has {length} tokens, over rollout.max_new_tokens ({limit})")
@@ -97,10 +104,19 @@ class PreferencePairs(Part):
         return None
 
 
-def _rejected(harness: Harness, rubric: Rubric, sample: Sample) -> str:
-    if (text := rubric.rejected(sample, harness.family.view_of(sample))) is None:
-        raise ValueError("has no 'rejected' response to prefer its answer to")
-    return text
+def _corrections(rubric: Rubric, sample: Sample) -> list[Sentence]:
+    """With the style's tags on each side's first and last words."""
+    sentences = corrections(sample)
+    before, _, after = rubric.styled("\0", sample.extra.get("reasoning", "")).partition("\0")
+    for side in ("text", "was") if sentences else ():
+        texts = [getattr(own, side) for own in sentences]
+        if not (said := [place for place, text in enumerate(texts) if text]):
+            raise ValueError(f"every '{side}' in 'corrected' is empty, so it makes no pair")
+        if not any(map(TAG.search, texts)):
+            texts[said[0]] = before + texts[said[0]]
+            texts[said[-1]] += after
+        sentences = [own._replace(**{side: text}) for own, text in zip(sentences, texts, strict=True)]
+    return sentences
 
 
 def _episode(family: Family, sentences: Weighted, thinks: bool) -> Episode:

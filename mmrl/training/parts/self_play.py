@@ -71,6 +71,10 @@ class SelfPlay(Part):
         replaying = ("distill", "flow_reward", "buffer_share", "replay_successes", "reference_in_group", "imitation")
         if clash := [key for key in replaying if getattr(config.train.objective, key, None)]:
             raise ValueError(f"train.self_play makes a new prompt of each game, which train.{clash[0]} cannot follow")
+        if clash := [key for key in ("accuracy_range", "resample") if getattr(config.train.objective, key, None)]:
+            raise ValueError(
+                f"train.{clash[0]} would drop unanimous votes, from which train.self_play's clues learn most"
+            )
         if config.rollout.tools:
             raise ValueError("train.self_play takes no rollout.tools")
 

@@ -24,6 +24,7 @@ class SuccessReplay(Part):
     replay_demonstrations: bool = False  # until a prompt has a success of its own
 
     order = 20
+    tells_successes = True
 
     def __post_init__(self) -> None:
         self._successes: dict[str, list[Stored]] = {}  # by prompt. Every rank holds all, as prompts move between them.

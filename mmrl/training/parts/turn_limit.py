@@ -15,6 +15,7 @@ class TurnLimit(Part):
     turn_limit: bool = False
 
     order = 22  # after stored successes have joined
+    tells_successes = True
 
     def __post_init__(self) -> None:
         self._limits: dict[str, int] = {}  # by prompt. Every rank holds all, as prompts move between them.
