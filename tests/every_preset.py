@@ -38,7 +38,7 @@ ACTING = {name: {} for name in ("simplevla-rl", "activevln", "co-rft")}
 ACTING |= {name: {"critic_warmup": 1} for name in ("vla-rl", "ui-tars-2")}
 ACTING["dart-gui"] = {"replay_demonstrations": True}
 ACTING["vlm-rl"] = {"good_frame": "red", "bad_frame": "grey", "frame_range": [-1, 1]}
-STARTS = {"vrag-rl": "searcher", "vision-zero": "player"}
+STARTS = {"vrag-rl": "searcher", "pixel-reasoner": "searcher", "vision-zero": "player"}
 NAMES = [*PRESETS, *PARTS]
 
 
@@ -71,7 +71,7 @@ def cold_start(folder):
         rows.append({"question": "Find", "answer": colour, "pages": ["red.png"], "tool_calls": calls})
     write_lines(folder / "searches.jsonl", rows)
     searching = config_of("vrag-rl", folder, "cold") | {"output": str(folder / "searcher"), "train": train}
-    mmrl.train(searching, "model.name=tiny-qwen3-vl", "rollout.tools=[search]")
+    mmrl.train(searching, "model.name=tiny-qwen3-vl", "train.steps=100")
 
 
 def config_of(name, folder, variant):
@@ -79,13 +79,14 @@ def config_of(name, folder, variant):
     sections = {"data": guessing(4), "rollout": {"max_new_tokens": 24}, "judge": None}
     if name in ("t-grpo", "framethinker"):
         sections["data"] = [{"task": VARIED_TASK, "train": str(folder / "clips/data.jsonl")}]
-    elif name in ("mgpo", "mini-o3", "vigorl", "pixel-reasoner"):
+    elif name in ("mgpo", "mini-o3", "vigorl"):
         sections["data"] = [{"task": VARIED_TASK, "train": {"generate": 4}, "rewards": {"format": 0.1}}]
-    elif name == "vrag-rl":
+    elif STARTS.get(name) == "searcher":
         sections["data"] = [{"task": VARIED_TASK, "train": str(folder / "searches.jsonl")}]
         sections["rollout"] = {
             "max_new_tokens": 24,
             "max_turns": 2,
+            "tools": ["search"],
             "tool_options": {"search": {"folder": str(folder / "pages")}},
         }
     elif name == "vision-zero":
@@ -99,7 +100,7 @@ def config_of(name, folder, variant):
             "min_new_tokens": 1,
             "max_new_tokens": 2,
         }
-        sections["rollout"] |= {} if name == "co-rft" else {"max_new_tokens": 1}
+        sections["rollout"] |= {} if name in ("co-rft", "dart-gui") else {"max_new_tokens": 1}  # those imitate
         train |= ACTING[name] | ({"frame_model": str(folder / "clip")} if name == "vlm-rl" else {})
     elif name == "ppo":
         train["critic_warmup"] = 1
@@ -116,7 +117,7 @@ def config_of(name, folder, variant):
         sections["judge"] = {"model": "tiny-smolvlm"}
     if name in ("distill", "kdrl", "by-token"):
         sections["teacher"] = {"sees": "answer"} if name == "kdrl" else {"model": "tiny-qwen3-vl"}
-    train |= {} if name == "sft" else {"updates_per_batch": 2}
+    train |= {"save_every": 1, "keep_checkpoints": 3} | ({} if name == "sft" else {"updates_per_batch": 2})
     start = "tiny-qwen3-vl" if name in ACTING else str(folder / STARTS.get(name, "cold"))
     return tiny_config(start, folder / variant / name, train=train, **sections)
 

@@ -6,7 +6,7 @@ from _trial import Figures, Trial, figures, reinforcing
 
 import mmrl
 
-STEPS, RATE, TEMPERATURE = 60, 2e-4, 1.5
+STEPS, RATE, TEMPERATURE = 150, 2e-4, 1.5
 
 
 def compare(trial: Trial) -> Figures:

@@ -1,17 +1,20 @@
 """Five manoeuvres from one frame of highway-env. The best constant plan is chosen on the cold start's seeds."""
 
 import itertools
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-from _scenes import captioner
+from _scenes import CAPTION, captioner
 from _trial import Figures, Trial, figures, imitating, reinforcing
 
 import mmrl
 from mmrl.config.schema import Source
 from mmrl.datasets.loading import load_dataset
 from mmrl.files import read_json, write_file
+from mmrl.media.probe import stored_image
 from mmrl.tasks.driving import MANOEUVRES, Driving
 
 TASK = {"task": "driving", "task_options": {"processes": 1}}
@@ -44,12 +47,26 @@ def best_plan(shared: Trial, path: str) -> str:
 
 
 def shown(trial: Trial) -> str:
-    return trial.shared("driving").data("driving", 1200, "train")
+    return trial.shared("driving").data("driving", 2000, "train")
+
+
+def plans(path: str) -> Iterator[dict[str, Any]]:
+    """The expert's, with their frames, so that many epochs of imitation need not replay them in the simulator."""
+    with closing(Driving(processes=1)) as task:
+        for sample in load_dataset(Source(path=path), task).samples:
+            frame = stored_image(task.opening(sample, "train").media[0], Path(path).parent / "frames")
+            yield {
+                "question": task.default_question,
+                "image": frame.path,
+                "answer": " ".join(task.demonstration(sample)),
+            }
 
 
 def driver(trial: Trial) -> Path:
-    data, train = TASK | {"train": shown(trial)}, imitating(250, 7e-4)
-    return trial.shared("driving").train("model", captioner(trial), data, train, **SETTINGS).output
+    if not (recorded := Path(seeds := shown(trial)).with_name("plans.jsonl")).exists():
+        trial.rewritten(seeds, "plans", list(plans(seeds)))
+    data, train = {"task": CAPTION, "train": str(recorded)}, imitating(1500, 5e-4, schedule="linear")
+    return trial.shared("driving").train("model", captioner(trial), data, train, media=SETTINGS["media"]).output
 
 
 def compare(trial: Trial) -> Figures:

@@ -56,8 +56,9 @@ def with_default_method(plan: Plan, data: Sequence[TaskData], family: Family, st
 def with_imitation_rates(plan: Plan, family: Family) -> Plan:
     """Imitation takes a far higher rate than the schema's, which a stored config keeps by its `lr: null`."""
     for index, config in enumerate(plan.stages):
-        if config.train.method == "sft" and "lr" not in config.train.model_fields_set:
-            plan = plan.with_left_out(index, _imitation(config, family, config.train.steps))
+        train = config.train
+        if train.imitates and not train.objective.preference and "lr" not in train.model_fields_set:
+            plan = plan.with_left_out(index, _imitation(config, family, train.steps))
     return plan
 
 

@@ -27,7 +27,7 @@ def write(text, name="config.yaml", encoding="utf-8"):
         ("lr=0.1", "Did you mean 'lr' under 'train'?"),
         ("train.steps=many", "train.steps"),
         ("train.lr=.nan", "train.lr"),
-        ("train.method=ppo", "train.method"),
+        ("train.method=a2c", "train.method"),
         ("rollout.top_p=0.8", "unknown key 'rollout.top_p'"),
         ("rollout.temperature=0", "rollout.temperature"),
         ("rollout.group_size=1", "group_size"),

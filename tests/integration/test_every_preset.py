@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 import mmrl
 from mmrl.datasets.generation import generate_dataset
+from mmrl.runs.run_folder import RunFolder
 from mmrl.scoring.registry import load_task
 
 
@@ -27,21 +28,32 @@ def folder(made_once):
     return made_once("presets", make)
 
 
-def gradients(run):
+def gradients(run, step):
     """Adam's first moment is a weighted sum of every update's gradient."""
-    state = load_file(run / "checkpoints/step-000003/optimiser.safetensors")
+    state = load_file(run / f"checkpoints/step-{step:06}/optimiser.safetensors")
     return {"all": torch.cat([value.flatten() for name, value in sorted(state.items()) if name.endswith(":exp_avg")])}
+
+
+def steps_sampled_alike(*runs):
+    """Rounding in an update can tip one later draw over to the next token, and the runs then part."""
+    for step in (1, 2, 3):
+        ours, theirs = (read_lines(RunFolder(run).rollouts_file("step", step)) for run in runs)
+        if differing := sum(a["response"] != b["response"] for a, b in zip(ours, theirs, strict=True)):
+            assert differing == 1 and step > 1
+            return step - 1
+    return 3
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_preset_is_the_same_split_on_two_processes_and_resumed(name, folder):
-    whole = mmrl.train(config_of(name, folder, "whole"), "train.save_every=1", "train.keep_checkpoints=3").output
+    whole = mmrl.train(config_of(name, folder, "whole")).output
     split = mmrl.train(config_of(name, folder, "split"), "train.micro_batch_tokens=1", "rollout.batch_size=1").output
     for other in (split, folder / "two" / name):
-        assert_same_gradients(gradients(other), gradients(whole), tolerance=1e-3)
+        steps = steps_sampled_alike(other, whole)
+        assert_same_gradients(gradients(other, steps), gradients(whole, steps), tolerance=1e-3)
         for key in ("reward", "grad_norm"):
             ours, theirs = ([row[key] for row in read_lines(run / "metrics.jsonl")[-3:]] for run in (other, whole))
-            assert ours == pytest.approx(theirs, rel=1e-3)
+            assert ours[:steps] == pytest.approx(theirs[:steps], rel=1e-3)
 
     resumed = shutil.copytree(
         whole, folder / "resumed" / name, ignore=shutil.ignore_patterns("final", "step-00000[23]")
