@@ -8,7 +8,7 @@ data:
     train: {generate: 1000}
     eval: {generate: 200}
     template: "{question}"  # a model without language has no use for the instruction
-rollout: {group_size: 8, min_new_tokens: 5, max_new_tokens: 6, action_tokens: true}
+rollout: {group_size: 8, max_new_tokens: 6, action_tokens: true}
 stages:
   - train: {method: sft, steps: 300, prompts_per_step: 16, lr: 7.0e-4, warmup_steps: 20, save_every: 150}
   - train: {method: grpo, steps: 30, prompts_per_step: 8, lr: 1.5e-4, warmup_steps: 4, schedule: linear}

@@ -89,6 +89,7 @@ def config_of(name, folder, variant):
             "tools": ["search"],
             "tool_options": {"search": {"folder": str(folder / "pages")}},
         }
+        train |= {"tool_share": 1} if name == "pixel-reasoner" else {}  # most episodes search
     elif name == "vision-zero":
         sections["data"] = [SPYING]
     elif name in ACTING:

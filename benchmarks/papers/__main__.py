@@ -2,7 +2,7 @@
 
     python benchmarks/papers distillation sophia
 
-The seeds share a cold start. Each has its own training and held-out data. Seed 0 was used in tuning.
+The seeds share a cold start. Each has its own training and held-out data. Seed 0 is for tuning.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """PPO on BabyAI with one episode for each seed, from which GRPO could learn nothing, at the episodes of babyai.py."""
 
-from statistics import fmean
+from statistics import median
 
 from _levels import ROLLOUT, level, walker
 from _trial import Figures, Trial, figures, reinforcing
@@ -12,6 +12,6 @@ def compare(trial: Trial) -> Figures:
     train = reinforcing("vla-rl", STEPS, RATE, prompts_per_step=EPISODES)
     rollout = ROLLOUT | {"group_size": 1}
     result = trial.train("ppo", walker(trial), level(trial, EPISODES * STEPS), train, rollout=rollout)
-    explained = fmean(row["explained_variance"] for row in result.metrics[-10:])
+    explained = median(row["explained_variance"] for row in result.metrics[1:])  # a step without failures is an outlier
     ours = figures(result.after, "success") | {"explained variance": explained}
     return {"vla-rl": ours, "cold start": figures(result.before, "success")}

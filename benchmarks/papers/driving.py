@@ -20,9 +20,9 @@ from mmrl.tasks.driving import MANOEUVRES, Driving
 TASK = {"task": "driving", "task_options": {"processes": 1}}
 SETTINGS = {
     "media": {"max_pixels": 256 * 64},
-    "rollout": {"min_new_tokens": 5, "max_new_tokens": 6, "action_tokens": True},
+    "rollout": {"max_new_tokens": 6, "action_tokens": True},
 }
-STEPS, HELD_OUT = 40, 200
+STEPS, HELD_OUT = 80, 400
 
 
 def plan_score(plan: str, path: str, count: int) -> float:
@@ -47,7 +47,7 @@ def best_plan(shared: Trial, path: str) -> str:
 
 
 def shown(trial: Trial) -> str:
-    return trial.shared("driving").data("driving", 2000, "train")
+    return trial.shared("driving").data("driving", 3000, "train")
 
 
 def plans(path: str) -> Iterator[dict[str, Any]]:
@@ -65,13 +65,13 @@ def plans(path: str) -> Iterator[dict[str, Any]]:
 def driver(trial: Trial) -> Path:
     if not (recorded := Path(seeds := shown(trial)).with_name("plans.jsonl")).exists():
         trial.rewritten(seeds, "plans", list(plans(seeds)))
-    data, train = {"task": CAPTION, "train": str(recorded)}, imitating(1500, 5e-4, schedule="linear")
+    data, train = {"task": CAPTION, "train": str(recorded)}, imitating(2000, 5e-4, schedule="linear")
     return trial.shared("driving").train("model", captioner(trial), data, train, media=SETTINGS["media"]).output
 
 
 def compare(trial: Trial) -> Figures:
     data = TASK | {"train": trial.data("driving", 8 * STEPS, "train"), "eval": trial.data("driving", HELD_OUT, "eval")}
-    played = trial.train("grpo", driver(trial), data, reinforcing("grpo", STEPS, 2e-4), **SETTINGS)
+    played = trial.train("grpo", driver(trial), data, reinforcing("grpo", STEPS, 5e-5), **SETTINGS)
     scores, plan = {"grpo": played.after, "cold start": played.before}, best_plan(trial.shared(), shown(trial))
     found = {name: figures(own, "score", "collision", "progress") for name, own in scores.items()}
     return found | {f"always {plan}": {"score": plan_score(plan, data["eval"], HELD_OUT)}}

@@ -16,7 +16,7 @@ def compare(trial: Trial) -> Figures:
     seeds = shared.data("driving", 200, "train")
     rows = [row | {"reasoning": "first find what is there" * bool(n % 3)} for n, row in enumerate(records(seeds))]
     shown = task | {"train": shared.rewritten(seeds, "reasoned", rows)}
-    start = shared.train("model", driver(trial), shown, imitating(60, 5e-4, prompts_per_step=8), **THINKING).output
+    start = shared.train("model", driver(trial), shown, imitating(200, 7e-4, prompts_per_step=8), **THINKING).output
     data = task | {"train": trial.data("driving", 8 * STEPS, "train"), "eval": trial.data("driving", 100, "eval")}
     found = {}
     for method in ("autovla", "grpo"):

@@ -20,7 +20,7 @@ class FrameScorer:
             texts = self._processor(text=[good, bad], padding="max_length", truncation=True, return_tensors="pt")
             with torch.no_grad():
                 self._texts = normalize(self._model.get_text_features(**texts.to(device)).pooler_output)
-        except (OSError, ValueError, AttributeError) as error:
+        except (OSError, ValueError, AttributeError, ImportError) as error:
             raise UserError(f"{name}: cannot be loaded as a model like CLIP: {error}") from None
 
     @torch.no_grad()
