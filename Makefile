@@ -39,7 +39,7 @@ wheels: install
 # vLLM pins its own torch, so it gets its own environment. uv installs its 9 GB in about a minute.
 .venv-vllm/installed: pyproject.toml | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-vllm
-	$(BIN)/uv pip install --quiet --python .venv-vllm --editable ".[vllm]" --editable tests/vllm_plugin hypothesis psutil pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --python .venv-vllm --editable ".[vllm]" --editable tests/vllm_plugin gymnasium hypothesis psutil pytest pytest-xdist
 	touch $@
 
 test-vllm: .venv-vllm/installed

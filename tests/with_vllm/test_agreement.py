@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from corridor import corridor
 from engines import ENGINES, VARIANTS, assert_in_step, config_for, sampled_steps, train_apart, zoom_stages
 from helpers import (
     REAL_MODEL,
@@ -48,6 +49,16 @@ def test_images_video_text_and_a_zoom_episode(name, variant, engine):
     ]
     assert any("region" in view or variant != "full" for view in views)
     assert not list(Path("run/vllm").glob("weights-*"))
+
+
+def test_action_tokens_in_a_window():
+    data = [corridor(max_actions=5) | {"train": {"generate": 4}}]
+    rollout = {"max_turns": 5, "window": 2, "action_tokens": True, "min_new_tokens": 0, "max_new_tokens": 2}
+    steps = train_apart(
+        config_for("tiny-qwen3-vl", "full", "colocated", data=data, rollout=rollout, train={"entropy_bonus": 0.1})
+    )
+    assert_in_step(steps, 3)
+    assert all(row["turns"] > 2 and row["grad_norm"] > 0 for row in steps)
 
 
 @pytest.mark.parametrize("name", ["tiny-smolvlm", "tiny-internvl"])
