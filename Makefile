@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many processes. Without cached bytecode, each one that imports vLLM takes ten seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install quickstart test test-quick test-gpu test-vllm test-lmms-eval lint wheels
+.PHONY: install quickstart test test-quick test-presets test-gpu test-vllm test-lmms-eval lint wheels
 
 install: .venv/installed
 
@@ -22,6 +22,9 @@ test: install
 test-quick: install
 	OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal \
 		--ignore tests/integration --ignore tests/gpu -m "not slow and not real_model"
+
+test-presets: install
+	MMRL_EVERY_PRESET=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest tests/integration/test_every_preset.py
 
 test-gpu: install
 	$(BIN)/python -m pytest tests/gpu

@@ -1,5 +1,6 @@
 """A short run for each preset and part, in which it acts. As a script, it trains them all into a folder."""
 
+import os
 import random
 import sys
 from pathlib import Path
@@ -39,7 +40,10 @@ ACTING |= {name: {"critic_warmup": 1} for name in ("vla-rl", "ui-tars-2")}
 ACTING["dart-gui"] = {"replay_demonstrations": True}
 ACTING["vlm-rl"] = {"good_frame": "red", "bad_frame": "grey", "frame_range": [-1, 1]}
 STARTS = {"vrag-rl": "searcher", "pixel-reasoner": "searcher", "vision-zero": "player"}
-NAMES = [*PRESETS, *PARTS]
+# These only recombine what the others cover, so they wait for `make test-presets`.
+RECOMBINED = {"dr-grpo", "cispo", "rloo", "lite-ppo", "apo", "chord", "mgpo", "mini-o3", "vigorl", "simpletir"}
+RECOMBINED |= {"arpo", "dart", "activevln", "simplevla-rl", "ppo", "dpo"}
+NAMES = [name for name in (*PRESETS, *PARTS) if name not in RECOMBINED or os.environ.get("MMRL_EVERY_PRESET")]
 
 
 class Guess(Classification):
