@@ -1,4 +1,4 @@
-"""PPO on BabyAI with one episode for each seed, from which GRPO could learn nothing, at the episodes of babyai.py."""
+"""PPO on BabyAI with one episode for each seed, from which GRPO could learn nothing."""
 
 from statistics import median
 

@@ -204,6 +204,7 @@ def test_classes_confusions_and_suspect_labels_lead_to_their_pictures(evaluation
         press()
         evaluation.shows("#changes [name=kind] :checked", f"{shown} ({count})")  # two kinds may have one pager
         evaluation.shows("#changes .pager", f"Samples 1 to {min(count, 4)} of {count}")
+        assert evaluation.chosen("changes", "kind") == f"{shown} ({count})"
         assert f"hue, {MISLABELLED}\n" in evaluation.texts("#changes .case")[0] and evaluation.all("#changes .case img")
 
 

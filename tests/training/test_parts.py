@@ -155,9 +155,14 @@ def test_a_combination_without_sense_is_refused(train, message):
 def test_every_method_takes_kl_and_is_documented(method):
     needed = {"vlm-rl": {"good_frame": "clear", "bad_frame": "crashed"}, "dart-gui": {"turn_limit": False}}
     models = {"judge": {"model": "tiny-smolvlm"}, "teacher": {"model": "tiny-smolvlm"}}
-    for kl in () if "preference" in PRESETS[method].train else (0, 0.1):  # a preference has its own beta
-        config = tiny_config(train={"method": method, "kl": kl} | needed.get(method, {}), **models)
-        assert load_plan(config).stages[0].train.objective.kl == kl
+    configs = {
+        kl: tiny_config(train={"method": method, "kl": kl} | needed.get(method, {}), **models) for kl in (0, 0.1)
+    }
+    if "preference" in PRESETS[method].train:  # it has its own beta
+        with pytest.raises(UserError, match=f"kl has no meaning for method {method}"):
+            load_plan(configs[0.1])
+    else:
+        assert all(load_plan(config).stages[0].train.objective.kl == kl for kl, config in configs.items())
     assert f"| `{method}`" in (ROOT / "docs" / "methods.md").read_text()
 
 
@@ -165,8 +170,8 @@ def test_the_training_loop_knows_no_method_by_name():
     source = "".join(
         path.read_text() for name in ("training", "objectives") for path in (ROOT / "mmrl" / name).rglob("*.py")
     )
-    keys = type(load_plan(tiny_config()).stages[0].train).model_fields  # distill is also the key of its weight
-    assert not [method for method in PRESETS if f'"{method}"' in source and method not in keys]
+    named = [method for method in PRESETS for _ in range(source.count(f'"{method}"'))]
+    assert named == ["distill"]  # as the key train.distill, which self-play refuses
 
 
 @pytest.mark.parametrize("method", PRESETS)
